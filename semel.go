@@ -17,9 +17,9 @@ import (
 
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/keyring"
 	"github.com/semel-dev/semel/internal/migrate"
 	"github.com/semel-dev/semel/internal/node"
-	"github.com/semel-dev/semel/internal/rules"
 	"github.com/semel-dev/semel/outbox"
 	"github.com/semel-dev/semel/schemas"
 )
@@ -42,6 +42,8 @@ type Tool struct {
 	Run tool.Caller
 	// Probe looks for the effect of a call in doubt; see tool.Probe.
 	Probe tool.Caller
+	// Preview says what a call would do, without doing it; see tool.Func.
+	Preview tool.Caller
 }
 
 // Config says what to run. The pool and the connection stay the caller's.
@@ -58,6 +60,8 @@ type Config struct {
 	Lease time.Duration
 	// Workers is the most calls in flight for each tool; 1,000 by default.
 	Workers int
+	// Key signs the audit trail and opens tenants' credentials; SEMEL_KEY by default.
+	Key string
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger
 }
@@ -87,9 +91,13 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	for _, t := range config.Tools {
 		source.Definitions = append(source.Definitions, catalog.Definition(t))
 	}
+	keys, err := keyring.Parse(cmp.Or(config.Key, os.Getenv("SEMEL_KEY")))
+	if err != nil {
+		return nil, err
+	}
 	n, err := node.Start(ctx, node.Config{
 		Settings: node.Settings{Lease: config.Lease, Workers: config.Workers},
-		Pool:     config.Pool, NATS: config.NATS, Tools: source, Log: cmp.Or(config.Logger, slog.Default()),
+		Pool:     config.Pool, NATS: config.NATS, Tools: source, Keys: keys, Log: cmp.Or(config.Logger, slog.Default()),
 		Relay: runs(Relay), Dispatcher: runs(Dispatcher), Reconciler: runs(Reconciler),
 	})
 	if err != nil {
@@ -101,22 +109,3 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 // Stop takes no more work and waits for the calls under way. When ctx ends they are
 // cut short and recorded as in doubt.
 func (n *Node) Stop(ctx context.Context) { n.node.Stop(ctx) }
-
-// Order says, for the timeline, who asks for a change and why.
-type Order struct{ Subject, Reason string }
-
-// Cancel stops an intent that is not running. If an earlier attempt may have acted,
-// the intent becomes unknown instead of canceled, and is not sent again.
-func (n *Node) Cancel(ctx context.Context, id string, order Order) (schemas.Intent, error) {
-	return n.node.Writer.Order(ctx, id, rules.Cancel{Order: rules.Order(order)})
-}
-
-// Resolve settles an unknown intent on a person's word. It needs a reason.
-func (n *Node) Resolve(ctx context.Context, id string, outcome schemas.Resolution, order Order) (schemas.Intent, error) {
-	return n.node.Writer.Order(ctx, id, rules.Resolve{Order: rules.Order(order), Outcome: outcome})
-}
-
-// Retry runs a failed intent again.
-func (n *Node) Retry(ctx context.Context, id string, order Order) (schemas.Intent, error) {
-	return n.node.Writer.Order(ctx, id, rules.Retry{Order: rules.Order(order)})
-}

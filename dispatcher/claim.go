@@ -4,7 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/gate"
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
@@ -19,24 +23,39 @@ import (
 //
 // The revision test skips a row that changed after this statement began: the
 // memory that is read with it would be out of date, and might lack a doubt.
-const claimSQL = `
+//
+// $8 is the epoch of the controls that the attempts will be checked against, and $9 says
+// that the intents must have been released from the tool's queues.
+func claimSQL(target string) string {
+	return `
 with claimed as (
 	update semel.outbox o
 	set state = 'running', revision = revision + 1, attempts = attempts + (state = 'pending')::int,
-		lease = $3, started_at = now(), deadline = now() + $5::interval, target = $6
+		lease = $3, started_at = now(), deadline = now() + $5::interval, target = ` + target + `
 	where seq = any ($1::bigint[]) and version = $2
-		and (state = 'pending' and num_nonnulls(sent_at) = 1 or state = 'running' and lease = any ($4::bigint[]))
+		and (state = 'pending' and num_nonnulls(sent_at) = 1 and (not $9::bool or num_nonnulls(queue) = 1)
+				and $8::bigint = (select epoch from semel.installation)
+			or state = 'running' and lease = any ($4::bigint[]))
 		and (revision = 1 or revision = (select seen.revision from semel.outbox seen where seen.seq = o.seq))
 		and (lock_id is null or seq = (select holder from semel.locks l where l.id = o.lock_id))
 	returning seq as claimed, state, revision, attempts, started_at as updated_at, deadline, target
 ), leased as (
-	insert into semel.leases select $3, now() + $7::interval, array_agg(claimed) from claimed having count(*) > 0
+	insert into semel.leases select $3, now() + $7::interval, array_agg(claimed), nullif($10::text, '')::json from claimed having count(*) > 0
 )
-select ` + record.Columns + `
+select ` + record.Columns + `, coalesce(k.role, ''), k.revoked_at is not null, k.expires_at
 from claimed c
 cross join lateral (select * from semel.intents where seq = claimed offset 0) i
+left join lateral (select role, revoked_at, expires_at from semel.tokens where i.token is not null and id = i.token offset 0) k on true
 left join lateral (select result, result_encoding, result_truncated, error, memory from semel.transitions t
 	where c.revision > 2 and t.intent = claimed order by t.revision desc limit 1) t on true`
+}
+
+var (
+	plainClaimSQL = claimSQL(`$6::int`)
+	// A tenant's credentials are part of where, and as whom, its attempt is sent.
+	tenantClaimSQL = claimSQL(`$6::int # (select coalesce(bit_xor(stamp), 0) from semel.credentials
+		where tenant = (select tenant from semel.intents i where i.seq = o.seq) and name = any ($11::text[]))`)
+)
 
 // An intent whose lock is taken waits in Postgres, with no message and no worker.
 const parkSQL = `
@@ -47,34 +66,68 @@ where seq = any ($1::bigint[]) and state = 'pending' and num_nonnulls(sent_at) =
 
 // claim is a committed set of attempts under one lease.
 type claim struct {
-	lease   int64
-	records []*record.Record
+	tool     *catalog.Tool
+	controls *catalog.Controls
+	// released says that its intents come from the tool's queues.
+	released bool
+
+	lease    int64
+	attempts []claimed
 	// deadline is counted from before the claim was sent, so it is never later than the stored one.
 	deadline time.Time
 	// confirmed is when the commit was heard of; the database's clock had then passed the records' start.
 	confirmed time.Time
 }
 
+type claimed struct {
+	*record.Record
+	by gate.Submitter
+}
+
+func scanClaimed(row pgx.CollectableRow) (a claimed, err error) {
+	var expires *time.Time
+	if a.Record, err = record.Scan(row, (*string)(&a.by.Role), &a.by.Revoked, &expires); expires != nil {
+		a.by.Expires = *expires
+	}
+	return a, err
+}
+
 // now estimates the database's time.
-func (c *claim) now() time.Time { return c.records[0].Progress.Started.Add(time.Since(c.confirmed)) }
+func (c *claim) now() time.Time { return c.attempts[0].Progress.Started.Add(time.Since(c.confirmed)) }
 
 // claim commits an attempt for each intent on the ticket that may run now. It tries
 // until ctx ends, but never abandons a try, whose commit would then be in question.
-func (l *lane) claim(ctx context.Context, t *catalog.Tool, ticket *stream.Ticket) (c *claim, err error) {
-	var unconfirmed []int64
-	err = loop.Retry(ctx, l.claimTrouble, func() error {
-		c = &claim{lease: l.leases.open(), deadline: time.Now().Add(t.Spec.Timeout)}
+func (l *lane) claim(ctx context.Context, c *claim, ticket *stream.Ticket) error {
+	var (
+		unconfirmed []int64
+		versions    []byte
+		t           = c.tool
+		timeout     = t.Spec.Timeout
+	)
+	if t.Counts() {
+		timeout *= 2 // a preview may go first
+	}
+	if t.Versions != nil {
+		versions, _ = json.Marshal(t.Versions) // text and numbers always encode
+	}
+	return loop.Retry(ctx, l.claimTrouble, func() error {
+		c.lease, c.deadline = l.leases.open(), time.Now().Add(timeout)
 		b := pg.Begin()
 		admission := transition.BeginAdmission(b, l.Link, ticket.Locks)
 		admission.Admit()
-		pg.Collect(b, &c.records, record.Row, claimSQL,
-			ticket.Intents, ticket.Version, c.lease, unconfirmed, t.Spec.Timeout, t.Target, l.Lease)
+		statement, args := plainClaimSQL, []any{
+			ticket.Intents, ticket.Version, c.lease, unconfirmed, timeout, t.Target, l.Lease, c.controls.Epoch, c.released, string(versions),
+		}
+		if t.Signed > 0 {
+			statement, args = tenantClaimSQL, append(args, t.Credentials[:t.Signed])
+		}
+		pg.Collect(b, &c.attempts, scanClaimed, statement, args...)
 		if ticket.Locks != nil {
 			b.Queue(parkSQL, ticket.Intents, ticket.Locks)
 		}
 		if err := pg.Commit(l.recording, l.Pool, b); err != nil {
 			l.leases.close(c.lease, false)
-			if c.records = nil; !pg.Rejected(err) {
+			if c.attempts = nil; !pg.Rejected(err) {
 				unconfirmed = append(unconfirmed, c.lease)
 			}
 			return err
@@ -83,5 +136,4 @@ func (l *lane) claim(ctx context.Context, t *catalog.Tool, ticket *stream.Ticket
 		admission.Committed()
 		return nil
 	})
-	return c, err
 }

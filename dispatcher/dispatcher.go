@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/gate"
 	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/stream"
@@ -24,6 +25,7 @@ type Dispatcher struct {
 	Broker *stream.Broker
 	Tools  *catalog.Catalog
 	Writer *transition.Writer
+	Gate   *gate.Gate
 	Link   *handoff.Link
 	Log    *slog.Logger
 	// Lease is how long a silent worker keeps its intents.
@@ -56,13 +58,17 @@ func (d *Dispatcher) Run(ctx, abort context.Context) {
 	var renewal, lanes sync.WaitGroup
 	renewal.Go(func() { loop.Every(recording, d.Log, "renew leases", 0, r.leases.renewWhenDue) })
 
-	served := map[string]bool{}
+	served := map[string]*lane{}
 	loop.Every(ctx, d.Log, "look for new tools", 2*time.Second, func(ctx context.Context) (bool, error) {
-		names, err := d.Tools.Served(ctx)
-		for _, name := range names {
-			if !served[name] {
-				served[name] = true
-				lanes.Go(func() { newLane(r, name).serve(ctx) })
+		tools, err := d.Tools.Served(ctx)
+		for _, t := range tools {
+			if served[t.Name] == nil {
+				l := newLane(r, t.Name)
+				served[t.Name] = l
+				lanes.Go(func() { l.serve(ctx) })
+			}
+			if t.Held {
+				served[t.Name].held.Raise() // the process that held them may have gone
 			}
 		}
 		return false, err

@@ -3,6 +3,8 @@ package dispatcher
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -10,7 +12,9 @@ import (
 
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/stream"
+	"github.com/semel-dev/semel/schemas"
 )
 
 const (
@@ -26,34 +30,44 @@ type lane struct {
 	messages chan jetstream.Msg
 	// workers holds a token for each call that is under way or being claimed.
 	workers chan struct{}
+	breaker *pace.Breaker
+	// held says that the tool's queues are worth a look, and recovered that its stranded intents are.
+	held, recovered loop.Signal
+	stranded        atomic.Bool
 
 	claimTrouble, versionTrouble, credentialTrouble *loop.Trouble
 }
 
 func newLane(r *run, name string) *lane {
 	log := r.Log.With("tool", name)
-	return &lane{
+	l := &lane{
+		breaker: pace.NewBreaker(r.Gate.Pacer, name, log), held: loop.NewSignal(), recovered: loop.NewSignal(),
 		run: r, name: name, messages: make(chan jetstream.Msg, prefetch), workers: make(chan struct{}, r.Workers),
 		claimTrouble:      loop.NewTrouble(log, "claim intents"),
 		versionTrouble:    loop.NewTrouble(log, "load the tool"),
 		credentialTrouble: loop.NewTrouble(log, "authenticate to the provider"),
 	}
+	l.stranded.Store(true) // an earlier process may have left some
+	return l
 }
 
 func (l *lane) serve(ctx context.Context) {
-	subscribed := make(chan struct{})
-	go func() {
-		defer close(subscribed)
-		loop.Every(ctx, l.Log.With("tool", l.name), "receive work", 100*time.Millisecond, l.receive)
-	}()
-	for ctx.Err() == nil {
+	log := l.Log.With("tool", l.name)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { loop.Every(ctx, log, "receive work", 100*time.Millisecond, l.receive) })
+	tasks.Go(func() { loop.When(ctx, log, "resume stranded intents", l.recovered, l.resume) })
+	for due := (<-chan time.Time)(nil); ctx.Err() == nil; {
 		select {
 		case first := <-l.messages:
 			l.dispatch(ctx, first)
+		case <-l.held:
+			due = l.release(ctx)
+		case <-due:
+			due = l.release(ctx)
 		case <-ctx.Done():
 		}
 	}
-	<-subscribed
+	tasks.Wait()
 	for len(l.messages) > 0 {
 		_ = (<-l.messages).Nak() // spares another dispatcher the wait for redelivery
 	}
@@ -129,43 +143,50 @@ func (l *lane) dispatch(ctx context.Context, first jetstream.Msg) {
 
 // start claims a ticket's intents as workers come free. It fails only when ctx ends.
 func (l *lane) start(ctx context.Context, ticket *stream.Ticket) error {
-	t, err := l.Tools.Tool(ctx, ticket.Version)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if l.versionTrouble.Report(err); err != nil {
-		return nil // the relay sends them again
-	}
-	for done := 0; done < len(ticket.Intents); {
-		n, err := l.reserve(ctx, min(len(ticket.Intents)-done, maxClaim))
+	for len(ticket.Intents) > 0 {
+		controls := l.Tools.Controls()
+		t, err := controls.Tool(ctx, ticket.Version)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if l.versionTrouble.Report(err); err != nil {
+			return nil // the relay sends them again
+		} else if pace.Applies(controls, l.name, t) {
+			return l.hold(ctx, ticket)
+		}
+		n, err := l.reserve(ctx, t, min(len(ticket.Intents), maxClaim))
 		if err != nil {
 			return err
 		}
-		part := stream.Ticket{Version: ticket.Version, Intents: ticket.Intents[done : done+n]}
-		if ticket.Locks != nil {
-			part.Locks = ticket.Locks[done : done+n]
+		part, rest := *ticket, *ticket
+		if part.Intents, rest.Intents = ticket.Intents[:n], ticket.Intents[n:]; ticket.Locks != nil {
+			part.Locks, rest.Locks = ticket.Locks[:n], ticket.Locks[n:]
 		}
-		if err := l.startReserved(ctx, t, &part); err != nil {
+		if stale, err := l.startReserved(ctx, &claim{tool: t, controls: controls}, &part); err != nil {
 			return err
+		} else if !stale {
+			ticket = &rest
 		}
-		done += n
 	}
 	return nil
 }
 
-func (l *lane) startReserved(ctx context.Context, t *catalog.Tool, part *stream.Ticket) error {
-	c, err := l.claim(ctx, t, part)
-	for range len(part.Intents) - len(c.records) {
-		<-l.workers
+// startReserved reports stale if it claimed nothing because the controls have changed.
+func (l *lane) startReserved(ctx context.Context, c *claim, part *stream.Ticket) (stale bool, err error) {
+	err = l.claim(ctx, c, part)
+	if l.unreserve(len(part.Intents) - len(c.attempts)); err != nil {
+		return false, err
 	}
-	if err == nil {
-		l.launch(t, c)
+	if l.launch(c); len(c.attempts) > 0 {
+		return false, nil
 	}
-	return err
+	err = loop.Retry(ctx, l.claimTrouble, func() error { return l.Tools.Refresh(ctx) })
+	return l.Tools.Controls() != c.controls, err
 }
 
-// reserve waits for one free worker, and takes up to want.
-func (l *lane) reserve(ctx context.Context, want int) (int, error) {
+// reserve waits for one free worker, and takes up to want. Unless a concurrency limit says
+// how many calls may be at stake, an unsafe tool gets only what its provider has earned.
+func (l *lane) reserve(ctx context.Context, t *catalog.Tool, want int) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -175,9 +196,20 @@ func (l *lane) reserve(ctx context.Context, want int) (int, error) {
 		return 0, ctx.Err()
 	}
 	// Only this goroutine adds tokens, so the room cannot shrink.
-	n := min(want, 1+cap(l.workers)-len(l.workers))
+	n, err := l.breaker.Take(ctx, min(want, 1+cap(l.workers)-len(l.workers)), t.Spec.Effect == schemas.Unsafe && t.Pace.Concurrency == 0)
+	if err != nil {
+		<-l.workers
+		return 0, err
+	}
 	for range n - 1 {
 		l.workers <- struct{}{}
 	}
 	return n, nil
+}
+
+func (l *lane) unreserve(n int) {
+	for range n {
+		<-l.workers
+	}
+	l.breaker.Return(n)
 }

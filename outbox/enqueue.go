@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
@@ -40,17 +41,22 @@ func (c *Client) rehearse(ctx context.Context, request schemas.Request) (schemas
 	if err != nil {
 		return schemas.Intent{}, fmt.Errorf("dry run: %w", err)
 	}
-	defer tx.Rollback(ctx)
-	request.DryRun = false
-	in, err := c.EnqueueTx(ctx, tx, request)
-	in.DryRun = err == nil
-	return in, err
+	in, err := only(c.enqueueIn([]schemas.Request{request}, rehearsal, pgxQuery(ctx, tx)))
+	_ = tx.Rollback(ctx) // if this fails, the connection is dropped
+	if in.DryRun = err == nil; err != nil || c.link.Gate == nil {
+		return in, err
+	}
+	args, _ := payload.Args(request.Args) // they have just passed
+	if err := c.link.Gate.Plan(ctx, &request, args, &in); err != nil {
+		return schemas.Intent{}, fmt.Errorf("dry run: %w", err)
+	}
+	return in, nil
 }
 
 // EnqueueBatch stores requests in one transaction, and returns an outcome for
 // each, in order. One that is refused does not stop the others.
 func (c *Client) EnqueueBatch(ctx context.Context, requests []schemas.Request) ([]Outcome, error) {
-	s, err := c.prepare(requests)
+	s, err := c.prepare(requests, shared)
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}
@@ -62,6 +68,15 @@ func (c *Client) EnqueueBatch(ctx context.Context, requests []schemas.Request) (
 	}
 	if err != nil {
 		return nil, fmt.Errorf("enqueue: %w", err)
+	}
+	var asked []handoff.Asked
+	for _, r := range s.rows {
+		if r.extras.Hold && r.receipt.outcome == created {
+			asked = append(asked, handoff.Asked{Intent: &r.outcome.Intent, Role: r.role})
+		}
+	}
+	if asked != nil {
+		c.link.Gate.Ask(ctx, asked)
 	}
 	return s.outcomes, nil
 }
@@ -121,16 +136,16 @@ func (c *Client) EnqueueTx(ctx context.Context, tx pgx.Tx, request schemas.Reque
 
 // EnqueueBatchTx is EnqueueBatch in the caller's transaction.
 func (c *Client) EnqueueBatchTx(ctx context.Context, tx pgx.Tx, requests []schemas.Request) ([]Outcome, error) {
-	return c.enqueueIn(requests, pgxQuery(ctx, tx))
+	return c.enqueueIn(requests, callers, pgxQuery(ctx, tx))
 }
 
 // EnqueueSQLTx is EnqueueTx for database/sql, with any Postgres driver.
 func (c *Client) EnqueueSQLTx(ctx context.Context, tx *sql.Tx, request schemas.Request) (schemas.Intent, error) {
-	return only(c.enqueueIn([]schemas.Request{request}, sqlQuery(ctx, tx)))
+	return only(c.enqueueIn([]schemas.Request{request}, callers, sqlQuery(ctx, tx)))
 }
 
-func (c *Client) enqueueIn(requests []schemas.Request, query queryFunc) ([]Outcome, error) {
-	s, err := c.prepare(requests)
+func (c *Client) enqueueIn(requests []schemas.Request, m mode, query queryFunc) ([]Outcome, error) {
+	s, err := c.prepare(requests, m)
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}

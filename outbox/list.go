@@ -23,6 +23,8 @@ type Filter struct {
 	State    schemas.State
 	Tool     string
 	Workflow string
+	// Tools, if not nil, are the only tools to list.
+	Tools []string
 	// Limit is the most intents on a page: 50 by default, 1,000 at most.
 	Limit int
 	// Cursor is the next that the page before returned.
@@ -74,13 +76,16 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 	}
 	args := pgx.NamedArgs{
 		"before": before, "limit": f.limit() + 1, "state": string(f.State), "key": f.Key,
-		"tenant": cmp.Or(f.Tenant, schemas.DefaultTenant), "tool": f.Tool, "workflow": f.Workflow,
+		"tenant": cmp.Or(f.Tenant, schemas.DefaultTenant), "tool": f.Tool, "workflow": f.Workflow, "tools": f.Tools,
 	}
 	where := "true"
 	for _, field := range [][2]string{{"tenant", f.Tenant}, {"tool", f.Tool}, {"workflow", f.Workflow}, {"state", string(f.State)}} {
 		if err = errors.Join(err, payload.CheckText(field[0], field[1], schemas.MaxNameLength)); field[1] != "" {
 			where += fmt.Sprintf(" and %s::text = @%[1]s", field[0])
 		}
+	}
+	if f.Tools != nil {
+		where += " and semel.bare(tool) = any (@tools::text[])"
 	}
 	if err = errors.Join(err, payload.CheckText("key", f.Key, schemas.MaxNameLength)); err != nil {
 		return "", nil, err
@@ -98,17 +103,18 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 // candidates picks the narrowest index that holds every match.
 func (f *Filter) candidates(where string) (string, error) {
 	byState, known := map[schemas.State]string{
-		"":                `select seq from semel.intents`,
-		schemas.Committed: `select seq from semel.intents`,
-		schemas.Pending:   `select seq from semel.outbox`,
-		schemas.Running:   `select seq from semel.outbox where state = 'running'`,
-		schemas.Unknown:   `select seq from semel.outbox where probe_at is not null offset 0`,
-		schemas.Failed:    `select intent from semel.transitions where state in ('failed', 'canceled')`,
-		schemas.Canceled:  `select intent from semel.transitions where state in ('failed', 'canceled')`,
+		"":                       `select seq from semel.intents`,
+		schemas.Committed:        `select seq from semel.intents`,
+		schemas.Pending:          `select seq from semel.outbox`,
+		schemas.Running:          `select seq from semel.outbox where state = 'running'`,
+		schemas.Unknown:          `select seq from semel.outbox where probe_at is not null offset 0`,
+		schemas.AwaitingApproval: `select seq from semel.outbox where probe_at is not null offset 0`,
+		schemas.Failed:           `select intent from semel.transitions where state in ('failed', 'canceled')`,
+		schemas.Canceled:         `select intent from semel.transitions where state in ('failed', 'canceled')`,
 	}[f.State]
 	switch {
 	case !known:
-		return "", schemas.Errorf(schemas.CodeInvalidRequest, "state must be pending, running, committed, failed, unknown or canceled")
+		return "", schemas.Errorf(schemas.CodeInvalidRequest, "state must be pending, awaiting_approval, running, committed, failed, unknown or canceled")
 	case f.Key != "":
 		return `select semel.find_key(@tenant, @key)`, nil
 	case f.Workflow != "":
@@ -116,7 +122,8 @@ func (f *Filter) candidates(where string) (string, error) {
 	case f.Tenant != "" && (f.State == "" || f.State == schemas.Committed):
 		return `select seq from semel.tools t, lateral (
 			select seq from semel.ledger where tenant = @tenant and tool = t.name and seq < @before and ` + where + `
-			order by seq desc limit @limit) newest where @tool in ('', t.name)`, nil
+			order by seq desc limit @limit) newest
+			where @tool in ('', t.name) and (semel.bare(t.name) = any (@tools::text[])) is not false`, nil
 	default:
 		return byState, nil
 	}

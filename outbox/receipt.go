@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -13,10 +14,9 @@ import (
 // The arguments travel as text: a driver may decode and re-encode a json parameter.
 const submitSQL = `
 select n, outcome, coalesce(message, ''), fields, seq, coalesce(id::text, ''), coalesce(key, ''), coalesce(version, 0),
-	coalesce(lock, ''), lock_id, coalesce(repeat_of::text, ''), created_at
+	coalesce(lock, ''), lock_id, coalesce(repeat_of::text, ''), created_at, coalesce(masked, '')
 from semel.submit($1::text[], $2::text[], $3::text[], $4::text[]::json[], $5::text[], $6::text[], $7::text[], $8::text[],
-	$9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[], $16::text[],
-	$17::text[], $18)`
+	$9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[], $16::text[], $17)`
 
 const firstsSQL = record.Select + `where seq = any ($1::bigint[])`
 
@@ -31,6 +31,7 @@ type receipt struct {
 	fields                  []byte
 	seq                     int64
 	id, key, lock, repeatOf string
+	masked                  string
 	version                 int32
 	lockID                  *int64
 	at                      time.Time
@@ -45,7 +46,7 @@ func readReceipts(receipts cursor, rows []*row) error {
 		n int32
 		r receipt
 	)
-	dest := []any{&n, &r.outcome, &r.message, &r.fields, &r.seq, &r.id, &r.key, &r.version, &r.lock, &r.lockID, &r.repeatOf, &r.at}
+	dest := []any{&n, &r.outcome, &r.message, &r.fields, &r.seq, &r.id, &r.key, &r.version, &r.lock, &r.lockID, &r.repeatOf, &r.at, &r.masked}
 	for receipts.Next() {
 		r = receipt{}
 		if err := receipts.Scan(dest...); err != nil {
@@ -60,7 +61,7 @@ func readReceipts(receipts cursor, rows []*row) error {
 func workOf(rows []*row) []handoff.Work {
 	work := make([]handoff.Work, 0, len(rows))
 	for _, row := range rows {
-		if r := &row.receipt; r.outcome == created && !row.runAt.After(r.at) {
+		if r := &row.receipt; r.outcome == created && !row.runAt.After(r.at) && !row.extras.Hold {
 			work = append(work, handoff.Work{Seq: r.seq, Dispatch: 1, Version: r.version, Tool: row.values[colTool], LockID: r.lockID, SentAt: r.at})
 		}
 	}
@@ -112,9 +113,10 @@ func finish(rows []*row, read func(seqs []int64) ([]*record.Record, error)) erro
 func (row *row) accepted() schemas.Intent {
 	r, v := &row.receipt, &row.values
 	stored := record.Record{UpdatedAt: r.at, Request: schemas.Intent{
-		ID: r.id, Key: r.key, Tenant: v[colTenant], Tool: v[colTool], Args: json.RawMessage(v[colArgs]), Lock: r.lock,
+		ID: r.id, Key: r.key, Tenant: v[colTenant], Tool: v[colTool], Args: json.RawMessage(cmp.Or(r.masked, v[colArgs])), Lock: r.lock,
 		Workflow: v[colWorkflow], Step: v[colStep], WorkflowVersion: v[colWorkflowVersion], Source: v[colSource],
 		OnBehalfOf: v[colOnBehalfOf], Subject: v[colSubject], RepeatOf: r.repeatOf, RunAt: row.runAt, CreatedAt: r.at,
+		UndoOf: row.extras.UndoOf, ExpectCount: row.extras.ExpectCount,
 	}}
 	if v[colMetadata] != "" {
 		stored.Request.Metadata = json.RawMessage(v[colMetadata])

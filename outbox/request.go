@@ -2,13 +2,14 @@ package outbox
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
 	"github.com/semel-dev/semel/internal/batch"
 	"github.com/semel-dev/semel/internal/payload"
+	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -36,20 +37,42 @@ const (
 	colOnBehalfOf
 	colSubject
 	colToken
-	colRefusal
-	colInventedKey
+	colExtras
 	columns
 )
 
 // row is one request on its way through semel.submit.
 type row struct {
 	values  [columns]string
+	extras  extras
+	role    schemas.Role
 	runAt   time.Time
 	receipt receipt
 	outcome *Outcome
 }
 
-func (c *Client) prepare(requests []schemas.Request) (*submission, error) {
+// extras are the things that few requests have; see semel.submit.
+type extras struct {
+	Refusal     schemas.Code      `json:"refusal,omitempty"`
+	Message     string            `json:"message,omitempty"`
+	Decision    *schemas.Decision `json:"decision,omitempty"`
+	InventedKey bool              `json:"invented_key,omitzero"`
+	ExpectCount *int64            `json:"expect_count,omitzero"`
+	UndoOf      string            `json:"undo_of,omitempty"`
+	Hold        bool              `json:"hold,omitzero"`
+	DryRun      bool              `json:"dry_run,omitzero"`
+}
+
+// mode is how a submission is committed.
+type mode int
+
+const (
+	shared mode = iota
+	callers
+	rehearsal
+)
+
+func (c *Client) prepare(requests []schemas.Request, m mode) (*submission, error) {
 	s := &submission{}
 	if len(requests) > schemas.MaxBatch {
 		return s, schemas.Errorf(schemas.CodeTooLarge, "the batch has %d intents; the limit is %d", len(requests), schemas.MaxBatch)
@@ -57,7 +80,7 @@ func (c *Client) prepare(requests []schemas.Request) (*submission, error) {
 	outcomes, rows, total := make([]Outcome, len(requests)), make([]row, len(requests)), 0
 	for i := range requests {
 		r := &rows[i]
-		if outcomes[i].Err = c.fill(r, &requests[i]); outcomes[i].Err != nil {
+		if outcomes[i].Err = c.fill(r, &requests[i], m); outcomes[i].Err != nil {
 			continue
 		}
 		size := len(r.values[colArgs]) + len(r.values[colMetadata])
@@ -72,12 +95,12 @@ func (c *Client) prepare(requests []schemas.Request) (*submission, error) {
 }
 
 // fill refuses whatever would make Postgres raise an error, and so fail the batch.
-func (c *Client) fill(r *row, in *schemas.Request) error {
+func (c *Client) fill(r *row, in *schemas.Request, m mode) error {
 	tenant := cmp.Or(in.Tenant, schemas.DefaultTenant)
 	if err := payload.CheckName("tenant", tenant, schemas.MaxTenantLength); err != nil {
 		return err
 	}
-	if in.DryRun {
+	if in.DryRun && m != rehearsal {
 		return schemas.Errorf(schemas.CodeInvalidRequest, "a dry run goes alone, not in a batch or a transaction")
 	}
 	if in.Tool == "" {
@@ -100,6 +123,12 @@ func (c *Client) fill(r *row, in *schemas.Request) error {
 	if in.Token != "" && uuid.Validate(in.Token) != nil {
 		return schemas.Errorf(schemas.CodeInvalidRequest, "token must be the id of an API token")
 	}
+	if in.UndoOf != "" && (in.Key != record.UndoKey(in.UndoOf) || record.CheckID(in.UndoOf) != nil) {
+		return schemas.Errorf(schemas.CodeInvalidRequest, "UndoOf is set by Undo")
+	}
+	if in.ExpectCount != nil && *in.ExpectCount < 0 {
+		return schemas.Errorf(schemas.CodeInvalidRequest, "expect_count cannot be negative")
+	}
 	if !in.RunAt.IsZero() {
 		r.runAt = in.RunAt.UTC().Round(time.Microsecond)
 		if year := r.runAt.Year(); year < 1 || year > 9999 {
@@ -116,17 +145,20 @@ func (c *Client) fill(r *row, in *schemas.Request) error {
 		return err
 	}
 	r.values[colTenant], r.values[colArgs], r.values[colMetadata] = tenant, string(args), string(metadata)
-	if in.InventedKey {
-		r.values[colInventedKey] = "true"
+	r.role, r.extras = in.Role, extras{InventedKey: in.InventedKey, ExpectCount: in.ExpectCount, UndoOf: in.UndoOf, DryRun: in.DryRun}
+	if c.link.Gate != nil {
+		// The database has the last word: a known key gets its answer whatever today's schema says.
+		s := c.link.Gate.Screen(in, args)
+		if r.extras.Hold, r.extras.Decision = s.Ask && m == shared, s.Denial; s.Refusal != nil {
+			r.extras.Refusal, r.extras.Message = s.Refusal.Code, payload.Message(s.Refusal.Message)
+		}
 	}
-	if c.link.CheckArgs == nil {
+	if r.extras == (extras{}) {
 		return nil
 	}
-	// The database has the last word: a known key gets its answer whatever today's rules say.
-	if refusal, ok := errors.AsType[*schemas.Error](c.link.CheckArgs(in.Tool, args)); ok {
-		r.values[colRefusal] = payload.Message(refusal.Message)
-	}
-	return nil
+	encoded, err := json.Marshal(&r.extras)
+	r.values[colExtras] = string(encoded)
+	return err
 }
 
 // arguments turns rows into arrays. A column that no row uses stays NULL.

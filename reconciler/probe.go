@@ -1,7 +1,9 @@
 package reconciler
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/internal/rules"
@@ -18,8 +21,13 @@ import (
 )
 
 // A provider that has just failed gets no more lookups at once than this, per process.
-const probesPerTool = 64
+const (
+	probesPerTool = 64
+	restPerProbe  = 500 * time.Millisecond
+)
 
+// $4 is the room that the tools $3 have left; one that has not been probed yet starts with a single probe.
+//
 // Leases due probes by moving probe_at. Should this process die, another probes
 // then; should the probe take longer, a second one is harmless.
 const takeProbesSQL = `
@@ -27,7 +35,7 @@ update semel.outbox set probe_at = now() + interval '15 seconds'
 where seq = any (array(
 	select seq from semel.tools t, lateral (
 		select seq from semel.outbox o where o.tool = t.name and o.probe_at <= now() order by probe_at
-		limit $5 - coalesce(($4::int[])[array_position($3::text[], t.name)], 0) for update skip locked) due
+		limit coalesce(($4::int[])[array_position($3::text[], t.name)], $5) for update skip locked) due
 	where t.name = any ($1) or $2 and t.owner = 'file'))
 returning seq`
 
@@ -61,7 +69,9 @@ func (p *prober) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		trouble.Report(err)
+		if trouble.Report(err); len(records) > 0 {
+			p.due.Raise() // a tool's first probe has made its share known
+		}
 		for _, rec := range records {
 			p.count(rec, 1)
 			probes.Go(func() {
@@ -81,22 +91,35 @@ func (p *prober) count(rec *record.Record, delta int) {
 	p.running[rec.Request.Tool] += delta
 }
 
+// share is how many of a tool's probes may run at once. With a rate limit they take at
+// most half of it: each keeps its place in the share for as long as settle rests.
+func (p *prober) share(name string) int {
+	controls, n := p.Tools.Controls(), probesPerTool
+	if t := controls.Newest(name); t != nil && t.Pace.Limited() {
+		n = min(n, cmp.Or(t.Pace.Concurrency, n), max(1, int(restPerProbe/max(2*t.Pace.Spacing, 1))))
+	}
+	if controls.Holding(name, "", schemas.HoldOutage) {
+		return 1
+	}
+	return n
+}
+
 func (p *prober) take(ctx context.Context) ([]*record.Record, time.Time, error) {
 	var (
-		busy   []string
-		counts []int
+		busy []string
+		room []int
 	)
 	p.mu.Lock()
 	for name, n := range p.running {
-		busy, counts = append(busy, name), append(counts, n)
+		busy, room = append(busy, name), append(room, max(0, p.share(name)-n))
 	}
 	p.mu.Unlock()
 	own, fileTools := p.Tools.Probed()
-	seqs, err := pg.Query(ctx, p.Pool, pgx.RowTo[int64], takeProbesSQL, own, fileTools, busy, counts, probesPerTool)
+	seqs, err := pg.Query(ctx, p.Pool, pgx.RowTo[int64], takeProbesSQL, own, fileTools, busy, room, 1)
 	if err != nil || len(seqs) == 0 {
 		return nil, time.Time{}, err
 	}
-	return p.Writer.Read(ctx, `where seq = any ($1) and state in ('unknown', 'running') and lease is null`, seqs)
+	return p.Writer.Read(ctx, `where seq = any ($1) and state in ('unknown', 'running', 'awaiting_approval') and lease is null`, seqs)
 }
 
 // settle probes one intent and records the finding. began is the database's time.
@@ -106,12 +129,20 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 	t, err := p.Tools.Tool(ctx, rec.Version)
 	if err != nil {
 		return err
+	} else if rec.Progress.State == schemas.AwaitingApproval {
+		_, err = p.Writer.Apply(ctx, rec, rules.Unanswered{}, began)
+		return err
+	} else if t.Pace.Spacing > 0 {
+		defer func() { loop.Sleep(ctx, max(restPerProbe, 2*t.Pace.Spacing)-time.Since(started)) }()
 	}
-	found.Reply = ask(ctx, t, rec)
+	found.Reply, err = p.ask(ctx, t, rec)
 	if found.Reply.Outcome == tool.Refused && rules.AbsenceCounts(&rec.Progress, began) {
-		if found.Proven, err = p.prove(ctx, t, rec); err != nil {
-			return err
-		}
+		found.Proven, err = p.prove(ctx, t, rec)
+	}
+	if errors.Is(err, pace.ErrHeld) {
+		return p.postpone(ctx, rec, 2*time.Second)
+	} else if err != nil {
+		return err
 	}
 	if ctx.Err() != nil {
 		return ctx.Err() // a probe cut short by shutdown says nothing about the provider
@@ -122,12 +153,17 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 		return err
 	case after.Progress.Memory.DoubleEffect:
 		p.Log.Error("double effect: the provider holds more than one for an intent", "intent", rec.Request.ID, "tool", rec.Request.Tool)
+	case found.Reply.Outcome == tool.Done && p.Tools.Controls().Holding(rec.Request.Tool, "", schemas.HoldOutage):
+		return p.Gate.Recovered(ctx, rec.Request.Tool, "")
 	case after.Progress.Following():
 		// A task that is still at work adds nothing to the timeline.
-		return pg.Exec(ctx, p.Pool, `update semel.outbox set probe_at = now() + $3::interval where seq = $1 and revision = $2`,
-			after.Seq, after.Progress.Revision, rules.PollAfter(began.Sub(after.UpdatedAt)))
+		return p.postpone(ctx, after, rules.PollAfter(began.Sub(after.UpdatedAt)))
 	}
 	return nil
+}
+
+func (p *prober) postpone(ctx context.Context, rec *record.Record, by time.Duration) error {
+	return pg.Exec(ctx, p.Pool, `update semel.outbox set probe_at = now() + $3::interval where seq = $1 and revision = $2`, rec.Seq, rec.Progress.Revision, by)
 }
 
 // prove checks that the probe looks where the call went. A mistyped URL, or a token
@@ -135,15 +171,16 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 func (p *prober) prove(ctx context.Context, t *catalog.Tool, rec *record.Record) (bool, error) {
 	witnesses, _, err := p.Writer.Read(ctx, witnessesSQL, transition.Witness(rec.Request.Tool, rec.Progress.Memory.Target), t.Spec.LandingTime())
 	for _, witness := range witnesses {
-		if ask(ctx, t, witness).Outcome == tool.Done {
-			return true, nil
+		if reply, err := p.ask(ctx, t, witness); err != nil || reply.Outcome == tool.Done {
+			return err == nil, err
 		}
 	}
 	return false, err
 }
 
-func ask(ctx context.Context, t *catalog.Tool, rec *record.Record) tool.Reply {
-	ctx, cancel := context.WithTimeout(ctx, t.Spec.Timeout)
-	defer cancel()
-	return t.Probe.Call(ctx, rec.Call(schemas.Read))
+func (p *prober) ask(ctx context.Context, t *catalog.Tool, rec *record.Record) (tool.Reply, error) {
+	if err := p.Gate.Await(ctx, rec.Request.Tool, rec.Request.Tenant, t, max(5*time.Second, t.Pace.Spacing)); err != nil {
+		return tool.Reply{}, err
+	}
+	return p.Gate.Probe(ctx, t, rec)
 }

@@ -1,6 +1,7 @@
-// Package reconciler settles what no worker will: lapsed leases, unknown outcomes
-// and locks held for calls that can no longer land. Any number may run. Programs
-// start one through semel.Start.
+// Package reconciler settles what no worker will: lapsed leases, unknown outcomes,
+// unanswered approvals and locks held for calls that can no longer land. It also seals
+// the trail, and applies erasure and retention. Any number may run. Programs start one
+// through semel.Start.
 package reconciler
 
 import (
@@ -13,12 +14,15 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel-dev/semel/internal/audit"
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/gate"
 	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/rules"
 	"github.com/semel-dev/semel/internal/transition"
+	"github.com/semel-dev/semel/schemas"
 )
 
 // Reconciler holds what a reconciler needs. All but Vacant is required.
@@ -26,6 +30,8 @@ type Reconciler struct {
 	Pool   *pgxpool.Pool
 	Tools  *catalog.Catalog
 	Writer *transition.Writer
+	Gate   *gate.Gate
+	Sealer *audit.Sealer
 	Link   *handoff.Link
 	Log    *slog.Logger
 	Vacant Vacancy
@@ -39,9 +45,10 @@ const (
 
 // chores says which sweeps have something to do, so that an idle pass is one statement.
 type chores struct {
-	Leases, Locks []int64
-	Nudges        bool
-	Probes        bool
+	Leases, Locks      []int64
+	Nudges             bool
+	Probes             bool
+	Erasure, Retention bool
 }
 
 const choresSQL = `select
@@ -49,7 +56,9 @@ const choresSQL = `select
 	array(select id from semel.locks where held_until <= now() limit 1000),
 	exists (select from semel.nudges),
 	exists (select from semel.tools t
-		where (select true from semel.outbox o where o.tool = t.name and o.probe_at <= now() limit 1))`
+		where (select true from semel.outbox o where o.tool = t.name and o.probe_at <= now() limit 1)),
+	exists (select from semel.secrets where check_at <= now()),
+	exists (select from semel.seals where due <= now())`
 
 const nudgeSQL = `
 with nudged as (delete from semel.nudges returning intent)
@@ -62,6 +71,11 @@ func (r *Reconciler) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { p.run(ctx) })
+	erasure, retention := loop.NewSignal(), loop.NewSignal()
+	tasks.Go(func() { loop.When(ctx, r.Log, "erase sensitive arguments", erasure, r.erase) })
+	tasks.Go(func() { loop.When(ctx, r.Log, "apply retention", retention, r.retain) })
+	tasks.Go(func() { loop.Every(ctx, r.Log, "drop old seals", time.Hour, r.prune) })
+	tasks.Go(func() { loop.Every(ctx, r.Log, "seal the trail", time.Second, r.Sealer.Pass) })
 	if r.Vacant != nil {
 		tasks.Go(func() { loop.Every(ctx, r.Log, "look after processes that have gone", time.Second, r.sweepRoutes) })
 	}
@@ -79,8 +93,10 @@ func (r *Reconciler) Run(ctx context.Context) {
 				todo.Leases = nil
 			}
 			more, err = r.sweep(ctx, todo)
-			if todo.Probes || todo.Nudges {
-				p.due.Raise()
+			for signal, due := range map[loop.Signal]bool{p.due: todo.Probes || todo.Nudges, erasure: todo.Erasure, retention: todo.Retention} {
+				if due {
+					signal.Raise()
+				}
 			}
 		}
 		if err != nil {
@@ -120,10 +136,21 @@ func (r *Reconciler) takeOver(ctx context.Context, leases []int64) error {
 	if err != nil {
 		return err
 	}
+	// Each attempt's lease says which policy it was checked against.
+	policies := map[int64]*schemas.Decision{}
+	if _, err := pg.Query(ctx, r.Pool, func(row pgx.CollectableRow) (seq int64, err error) {
+		var versions *schemas.Decision
+		err = row.Scan(&seq, &versions)
+		policies[seq] = versions
+		return seq, err
+	}, `select o.seq, policy from semel.leases l, lateral (select seq from semel.outbox where seq = any (l.intents) and lease = l.id offset 0) o
+		where id = any ($1) and policy is not null`, leases); err != nil {
+		return err
+	}
 	var writes errgroup.Group
 	for _, rec := range records {
 		writes.Go(func() error {
-			_, err := r.Writer.Apply(ctx, rec, rules.Lapse{Claim: rec.Progress.Revision}, now)
+			_, err := r.Writer.Apply(ctx, rec, rules.Lapse{Checked: rules.Checked{Claim: rec.Progress.Revision, Policy: policies[rec.Seq]}}, now)
 			return err
 		})
 	}

@@ -19,7 +19,8 @@ select distinct split_part(tool, '@', 2) from semel.outbox
 where tool <> semel.bare(tool) and tool <> all ($1) and (state = 'pending' or isfinite(probe_at))`
 
 const adoptSQL = `
-update semel.outbox set tool = semel.bare(tool) || '@' || $2, due = coalesce(due, case when state = 'pending' then sent_at end), sent_at = null
+update semel.outbox set tool = semel.bare(tool) || '@' || $2, due = coalesce(due, case when state = 'pending' then coalesce(sent_at, held) end),
+	sent_at = null, held = null, queue = null
 where split_part(tool, '@', 2) = $1 and semel.bare(tool) || '@' || $2 = any ($3) and lease is null`
 
 // sweepRoutes looks after the intents of private tools whose process has gone.

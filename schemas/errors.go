@@ -20,6 +20,7 @@ const (
 	CodeWrongState     Code = "wrong_state"
 	CodeUnauthorized   Code = "unauthorized"
 	CodeForbidden      Code = "forbidden"
+	CodeDenied         Code = "denied"
 	CodeUnavailable    Code = "unavailable"
 )
 

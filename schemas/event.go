@@ -11,23 +11,30 @@ type EventType string
 
 // The entries of a timeline.
 const (
-	EventSubmitted        EventType = "submitted"
-	EventDuplicate        EventType = "duplicate"
-	EventConflict         EventType = "conflict"
-	EventAttemptStarted   EventType = "attempt_started"
-	EventAttemptSucceeded EventType = "attempt_succeeded"
-	EventAttemptRefused   EventType = "attempt_refused"
-	EventAttemptDeferred  EventType = "attempt_deferred"
-	EventAttemptInDoubt   EventType = "attempt_in_doubt"
-	EventAttemptBlocked   EventType = "attempt_blocked"
-	EventTaskStarted      EventType = "task_started"
-	EventLeaseLapsed      EventType = "lease_lapsed"
-	EventProbe            EventType = "probe"
-	EventEscalated        EventType = "escalated"
-	EventCancelRequested  EventType = "cancel_requested"
-	EventResolved         EventType = "resolved"
-	EventRetried          EventType = "retried"
-	EventDoubleEffect     EventType = "double_effect"
+	EventSubmitted         EventType = "submitted"
+	EventDuplicate         EventType = "duplicate"
+	EventConflict          EventType = "conflict"
+	EventReplayDenied      EventType = "replay_denied"
+	EventApprovalRequested EventType = "approval_requested"
+	EventApproved          EventType = "approved"
+	EventRejected          EventType = "rejected"
+	EventApprovalExpired   EventType = "approval_expired"
+	EventAttemptStarted    EventType = "attempt_started"
+	EventAttemptSucceeded  EventType = "attempt_succeeded"
+	EventAttemptRefused    EventType = "attempt_refused"
+	EventAttemptDeferred   EventType = "attempt_deferred"
+	EventAttemptInDoubt    EventType = "attempt_in_doubt"
+	EventAttemptBlocked    EventType = "attempt_blocked"
+	EventTaskStarted       EventType = "task_started"
+	EventLeaseLapsed       EventType = "lease_lapsed"
+	EventProbe             EventType = "probe"
+	EventEscalated         EventType = "escalated"
+	EventCancelRequested   EventType = "cancel_requested"
+	EventResolved          EventType = "resolved"
+	EventRetried           EventType = "retried"
+	EventResumed           EventType = "resumed"
+	EventUndoRequested     EventType = "undo_requested"
+	EventDoubleEffect      EventType = "double_effect"
 )
 
 // Verdict is what a probe found.
@@ -61,6 +68,9 @@ type Detail struct {
 	Key     string     `json:"key,omitempty" doc:"The key of a submission."`
 	Source  string     `json:"source,omitempty"`
 	Fields  []string   `json:"fields,omitempty" doc:"What differed, in a conflict."`
+	Policy  *Decision  `json:"policy,omitempty" doc:"What the policy decided, and which version."`
+	Count   *int64     `json:"count,omitempty" doc:"What the tool's preview counted."`
+	Intent  string     `json:"intent,omitempty" format:"uuid" doc:"The intent that undoes this one, or that this one undoes."`
 }
 
 // ResultEvent is a CloudEvent, in structured JSON, on the results stream.

@@ -10,6 +10,7 @@ const (
 	MaxBatch         = 1000
 	MaxBatchBytes    = 32 << 20
 	MaxResultBytes   = 4 << 20
+	MaxReasonLength  = 2000
 	MaxTenantLength  = 128
 	MaxNameLength    = 255 // keys, locks, workflows, steps and other labels
 )

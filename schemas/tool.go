@@ -54,6 +54,42 @@ type Tool struct {
 	// ErrorsFinal says that an MCP error or a failed A2A task needs no further look.
 	ErrorsFinal bool   `json:"errors_final,omitzero"`
 	Probe       *Probe `json:"probe,omitzero"`
+
+	// These guard every attempt, as the tool's newest version has them.
+	Policy      []PolicyRule  `json:"policy,omitempty"`
+	Approvals   int32         `json:"approvals,omitzero"` // people who must approve every call: 1 or 2
+	ApprovalTTL time.Duration `json:"approval_ttl,omitzero"`
+	Preview     *Preview      `json:"preview,omitzero"`
+	Limits      Limits        `json:"limits,omitzero"`
+	Undo        *Undo         `json:"undo,omitzero"`
+
+	Sensitive []string `json:"sensitive,omitempty"` // arguments that only the call may see
+	Keep      Keep     `json:"keep,omitzero"`
+}
+
+// Preview asks the provider what a call would do, without doing it.
+type Preview struct {
+	HTTP *HTTP `json:"http,omitzero"`
+	MCP  *MCP  `json:"mcp,omitzero"`
+	// Count is CEL over the reply: how many things the call would affect.
+	Count string `json:"count,omitempty"`
+	// Max caps that count, and Exact demands that the caller states it.
+	Max   *int64 `json:"max,omitzero"`
+	Exact bool   `json:"exact,omitzero"`
+}
+
+// Undo names the tool that compensates a committed call.
+type Undo struct {
+	Tool string `json:"tool"`
+	// Args is a template, like an HTTP body, that may also use {result.NAME}. By default they are the call's own.
+	Args json.RawMessage `json:"args,omitempty"`
+}
+
+// Keep says how long each part of an intent stays once it is final.
+type Keep struct {
+	Sensitive time.Duration `json:"sensitive,omitzero"`
+	Payloads  time.Duration `json:"payloads,omitzero"` // arguments, result and timeline
+	Key       time.Duration `json:"key,omitzero"`      // key, fingerprint and state
 }
 
 // ReplyRule says what a kind of reply means. When, Result and RetryAfter are CEL.
@@ -153,9 +189,19 @@ func (t Tool) WithDefaults() Tool {
 	t.KeyTTL = cmp.Or(t.KeyTTL, day)
 	t.Retry.Attempts = cmp.Or(t.Retry.Attempts, 3)
 	t.Retry.Backoff = cmp.Or(t.Retry.Backoff, time.Second)
+	t.ApprovalTTL = cmp.Or(t.ApprovalTTL, 8*time.Hour)
+	if t.Risk == Irreversible && t.Probe == nil {
+		t.Approvals = cmp.Or(t.Approvals, 1)
+	}
+	keyDefault := 400 * day
 	if t.Unique != nil {
 		t.Unique = &Unique{Fields: t.Unique.Fields, Within: cmp.Or(t.Unique.Within, day)}
+		keyDefault = max(keyDefault, t.Unique.Within)
 	}
+	byRisk := map[Risk]time.Duration{Low: day, Business: 30 * day, Irreversible: 90 * day}[t.Risk]
+	t.Keep.Key = cmp.Or(t.Keep.Key, max(keyDefault, t.Keep.Payloads))
+	t.Keep.Payloads = cmp.Or(t.Keep.Payloads, min(byRisk, t.Keep.Key))
+	t.Keep.Sensitive = cmp.Or(t.Keep.Sensitive, min(time.Hour, t.Keep.Payloads))
 	if t.Probe != nil {
 		probe := *t.Probe
 		probe.After = t.LandingTime()
@@ -208,4 +254,9 @@ type ToolInfo struct {
 	OutputSchema json.RawMessage `json:"output_schema,omitzero" required:"false" doc:"Of an MCP tool's structured content."`
 	Title        string          `json:"title,omitempty"`
 	Annotations  json.RawMessage `json:"annotations,omitzero" required:"false" doc:"An MCP server's own hints."`
+	Approvals    int32           `json:"approvals,omitzero" required:"false" doc:"How many people must approve every call. The policy may ask for more."`
+	Counts       bool            `json:"counts,omitzero" required:"false" doc:"Its preview counts, so a request may carry expect_count."`
+	Exact        bool            `json:"exact,omitzero" required:"false" doc:"A request must carry expect_count."`
+	Undo         string          `json:"undo,omitempty" doc:"The tool that compensates it."`
+	Holds        []Hold          `json:"holds,omitempty" doc:"Pauses and outages that keep its intents waiting."`
 }

@@ -26,11 +26,11 @@ func checkCommand() *cobra.Command {
 				return err
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "TOOL\tEFFECT\tRISK\tTIMEOUT\tATTEMPTS\tPROBE\tLOCK\tPROTOCOL")
+			fmt.Fprintln(table, "TOOL\tEFFECT\tRISK\tTIMEOUT\tATTEMPTS\tPROBE\tAPPROVALS\tLOCK\tPROTOCOL")
 			for _, definition := range source.Definitions {
 				t := definition.Spec.WithDefaults()
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%t\t%s\t%s\n",
-					definition.Name, t.Effect, t.Risk, t.Timeout, t.Retry.Attempts, t.Probe != nil || t.A2A != nil, t.Lock, t.Protocol())
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%t\t%d\t%s\t%s\n",
+					definition.Name, t.Effect, t.Risk, t.Timeout, t.Retry.Attempts, t.Probe != nil || t.A2A != nil, t.Approvals, t.Lock, t.Protocol())
 			}
 			return table.Flush()
 		},

@@ -33,7 +33,8 @@ func serveCommand() *cobra.Command {
 
 Without --database-url or --nats-url, Semel runs its own Postgres or NATS under the
 data directory. Each flag is also a variable: --data-dir is SEMEL_DATA_DIR.
-SEMEL_ADMIN_TOKEN sets the admin token; otherwise one is generated and kept in the
+SEMEL_ADMIN_TOKEN sets the admin token, and SEMEL_KEY the key that signs the audit
+trail and encrypts tenants' credentials; otherwise each is generated and kept in the
 data directory.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -59,9 +60,14 @@ data directory.`,
 	return cmd
 }
 
-func serverFlags(flags *pflag.FlagSet, options *app.Options, drain *time.Duration) {
+func databaseFlags(flags *pflag.FlagSet, options *app.Options) {
+	options.Key = os.Getenv("SEMEL_KEY") // not a flag, which would show in the list of processes
 	flags.StringVar(&options.DataDir, "data-dir", embedded.DefaultDir(), "where the embedded servers and their credentials are kept")
 	flags.StringVar(&options.DatabaseURL, "database-url", "", "your Postgres, 15 or later")
+}
+
+func serverFlags(flags *pflag.FlagSet, options *app.Options, drain *time.Duration) {
+	databaseFlags(flags, options)
 	flags.StringVar(&options.NATSURL, "nats-url", "", "your NATS, with JetStream")
 	flags.DurationVar(drain, "drain", 35*time.Second, "how long calls under way may take to finish at shutdown")
 }

@@ -30,8 +30,8 @@ import (
 type Agent struct {
 	// URL is the agent's card if it ends in .json, and otherwise what the card lies under.
 	URL *url.URL
-	// Header goes only to that scheme and host, whatever the card names.
-	Header http.Header
+	// Header gives what goes only to that scheme and host, whatever the card names.
+	Header func(call *tool.Call) (http.Header, error)
 	// Classify says what an HTTP status other than 2xx proves.
 	Classify func(status int) tool.Outcome
 
@@ -59,12 +59,19 @@ func (a *Agent) connect(ctx context.Context) (*a2aclient.Client, error) {
 	return client, err
 }
 
-type bodyKey struct{}
+type (
+	bodyKey struct{}
+	callKey struct{}
+)
 
 // around adds the headers, and keeps the response's own bytes for whoever asked.
 func (a *Agent) around(request *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 	if request.URL.Scheme == a.URL.Scheme && strings.EqualFold(request.URL.Host, a.URL.Host) {
-		maps.Copy(request.Header, a.Header)
+		header, err := a.Header(request.Context().Value(callKey{}).(*tool.Call))
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(request.Header, header)
 	}
 	response, err := send(request)
 	kept, _ := request.Context().Value(bodyKey{}).(*[]byte)
@@ -106,6 +113,7 @@ func Message(args []byte) (*a2a.Message, error) {
 // Call sends the message, with the provider key as its id. It asks for an answer
 // at once, so that the task's id is known before the work is done.
 func (a *Agent) Call(ctx context.Context, call tool.Call) tool.Reply {
+	ctx = context.WithValue(ctx, callKey{}, &call)
 	message, err := Message(call.Args)
 	if err != nil {
 		return tool.Reply{Outcome: tool.Invalid, Message: err.Error()}
@@ -188,6 +196,7 @@ type prober struct{ *Agent }
 // Call reads the intent's task. It never answers absent: an agent may purge tasks,
 // and leave messages out of their history.
 func (p prober) Call(ctx context.Context, call tool.Call) tool.Reply {
+	ctx = context.WithValue(ctx, callKey{}, &call)
 	client, err := p.connect(ctx)
 	id := a2a.TaskID(call.Task)
 	if err == nil && id == "" {

@@ -1,5 +1,5 @@
 // Package tool is the one interface through which Semel calls the world.
-// Actions and probes are both calls.
+// Actions, probes and previews are all calls.
 package tool
 
 import (
@@ -30,6 +30,8 @@ type Call struct {
 	Attempt     int32
 	CreatedAt   time.Time
 	Args        json.RawMessage
+	// Credentials are the values of the {tenant.NAME} that the tool's templates use.
+	Credentials map[string]string
 
 	// Task is the provider's id for a call that it has Started, and Stop asks it to end that task.
 	Task string

@@ -175,6 +175,8 @@ func (a *agent) refusal(err error) error {
 		return a2a.NewError(a2a.ErrInternalError, "this may or may not have been stored; send the same request again, with the same messageId")
 	case refusal.Code == schemas.CodeNotFound:
 		return a2a.ErrTaskNotFound
+	case refusal.Code == schemas.CodeDenied || refusal.Code == schemas.CodeForbidden:
+		return a2a.NewError(a2a.ErrUnauthorized, refusal.Error())
 	case refusal.Code == schemas.CodeWrongState:
 		return a2a.NewError(a2a.ErrTaskNotCancelable, refusal.Message)
 	}

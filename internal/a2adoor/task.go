@@ -13,7 +13,8 @@ import (
 // A2A has no state for doubt. Working is the one that invites neither a retry nor trust.
 var taskStates = map[schemas.State]a2a.TaskState{
 	schemas.Pending: a2a.TaskStateSubmitted, schemas.Running: a2a.TaskStateWorking, schemas.Unknown: a2a.TaskStateWorking,
-	schemas.Committed: a2a.TaskStateCompleted, schemas.Failed: a2a.TaskStateFailed, schemas.Canceled: a2a.TaskStateCanceled,
+	schemas.AwaitingApproval: a2a.TaskStateSubmitted,
+	schemas.Committed:        a2a.TaskStateCompleted, schemas.Failed: a2a.TaskStateFailed, schemas.Canceled: a2a.TaskStateCanceled,
 }
 
 // taskOf shows an intent as a task, with whatever the agent behind it produced.
@@ -50,6 +51,9 @@ func taskOf(in *schemas.Intent) *a2a.Task {
 	var words a2a.ContentParts
 	if in.State == schemas.Unknown {
 		words = append(words, a2a.NewTextPart("This may or may not have taken effect. Do not send it again under another messageId."))
+	}
+	if in.State == schemas.AwaitingApproval {
+		words = append(words, a2a.NewTextPart("This waits for a person's approval, and runs by itself once it has it."))
 	}
 	// A failure in doubt stays working, but whoever canceled a task is told that the agent did.
 	if answer.Status.State == a2a.TaskStateCanceled && in.State != schemas.Committed {

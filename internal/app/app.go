@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,6 +24,7 @@ import (
 	"github.com/semel-dev/semel/internal/embedded"
 	"github.com/semel-dev/semel/internal/expr"
 	"github.com/semel-dev/semel/internal/httpapi"
+	"github.com/semel-dev/semel/internal/keyring"
 	"github.com/semel-dev/semel/internal/mcpdoor"
 	"github.com/semel-dev/semel/internal/metrics"
 	"github.com/semel-dev/semel/internal/node"
@@ -41,7 +43,9 @@ type Options struct {
 	DatabaseURL, NATSURL string
 	Roles                []string
 	AdminToken           string
-	Log                  *slog.Logger
+	// Key is SEMEL_KEY. Without it, the data directory keeps one.
+	Key string
+	Log *slog.Logger
 	// Stdio, if set, takes the place of Listen.
 	Stdio *Stdio
 }
@@ -101,6 +105,9 @@ func (a *App) start(ctx context.Context, o *Options) (err error) {
 	if c.Tools, err = a.tools(ctx, o); err != nil {
 		return err
 	}
+	if c.Keys, c.Checkpoints, err = o.keys(); err != nil {
+		return err
+	}
 	if err := a.connect(ctx, o); err != nil {
 		return err
 	}
@@ -108,7 +115,7 @@ func (a *App) start(ctx context.Context, o *Options) (err error) {
 	if a.node, err = node.Start(ctx, c); err != nil || listener == nil {
 		return err
 	}
-	return a.serve(ctx, o, listener)
+	return a.serve(ctx, o, listener, c.Keys)
 }
 
 func (a *App) tools(ctx context.Context, o *Options) (catalog.Source, error) {
@@ -123,7 +130,7 @@ func (a *App) tools(ctx context.Context, o *Options) (catalog.Source, error) {
 	return source, err
 }
 
-func (a *App) serve(ctx context.Context, o *Options, listener net.Listener) error {
+func (a *App) serve(ctx context.Context, o *Options, listener net.Listener, keys keyring.Ring) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
@@ -139,7 +146,8 @@ func (a *App) serve(ctx context.Context, o *Options, listener net.Listener) erro
 		if err := a.bootstrap(ctx, o, tokens); err != nil {
 			return err
 		}
-		guard := httpapi.Mount(mux, &service.Service{Node: a.node, Tokens: tokens, Stopping: a.stopping}, o.Log)
+		a.announce(o)
+		guard := httpapi.Mount(mux, &service.Service{Node: a.node, Tokens: tokens, Credentials: auth.Credentials{Pool: a.pool, Keys: keys}, Stopping: a.stopping}, o.Log)
 		mux.Handle("/mcp", guard(mcpdoor.Handler(o.Log)))
 		a2adoor.Mount(mux, guard, o.Log)
 	}
@@ -165,6 +173,17 @@ func (a *App) bootstrap(ctx context.Context, o *Options, tokens *auth.Tokens) (e
 		}
 	}
 	return tokens.Bootstrap(ctx, a.AdminToken, given)
+}
+
+// announce leaves the API's address where the command line looks for it. Without the file, that needs --url.
+func (a *App) announce(o *Options) {
+	path := filepath.Join(o.DataDir, "api-url")
+	_ = os.WriteFile(path, []byte(a.URL+"\n"), 0o644)
+	a.closers = append(a.closers, func() {
+		if stored, _ := os.ReadFile(path); strings.TrimSpace(string(stored)) == a.URL {
+			_ = os.Remove(path)
+		}
+	})
 }
 
 // ready ignores NATS where the API runs: intents are accepted, and kept, without it.

@@ -89,8 +89,6 @@ func TestTheGatewayTellsAModelWhatToDoNext(t *testing.T) {
 
 	w.Submit("unsafe", "held", `{"n":5}`, `"run_at":"2999-01-01T00:00:00Z"`)
 	Contains(t, host.Call("semel_status", `{"idempotency_key":"held"}`), "has not finished", "with the same idempotency_key")
-	w.exec(`update semel.outbox set state = 'awaiting_approval'`)
-	says(`{"n":5,"idempotency_key":"held"}`, "error | It has not run", "approval")
 
 	deep := strings.Repeat(`{"a":`, 60) + `"x"` + strings.Repeat(`}`, 60)
 	says(`{"n":`+deep+`,"idempotency_key":"lost"}`, "error | It may or may not have taken effect", "Do not repeat it")

@@ -12,9 +12,11 @@ import (
 
 	"github.com/semel-dev/semel/dispatcher/a2atool"
 	"github.com/semel-dev/semel/dispatcher/httptool"
+	"github.com/semel-dev/semel/dispatcher/mcptool"
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/expr"
 	"github.com/semel-dev/semel/internal/rules"
+	"github.com/semel-dev/semel/schemas"
 )
 
 // Host is what a process brings to a stored definition.
@@ -23,7 +25,7 @@ type Host struct {
 	Servers map[string]*Server
 }
 
-// compileCallers sets Action, Probe and Target. A Go function's are set already.
+// compileCallers sets the callers and Target. A Go function's are set already.
 func (t *Tool) compileCallers(host Host) (err error) {
 	spec := &t.Spec
 	switch given := []bool{t.Action != nil, spec.HTTP != nil, spec.MCP != nil, spec.A2A != nil}; len(slices.DeleteFunc(given, func(b bool) bool { return !b })) {
@@ -37,11 +39,12 @@ func (t *Tool) compileCallers(host Host) (err error) {
 	var (
 		target  []string
 		request *request
-		outer   = host
 	)
+	env := host.Env
 	host.Env = func(name string) (string, bool) {
-		value, ok := outer.Env(name)
+		value, ok := env(name)
 		target = append(target, name+"="+value)
+		t.hides(name, expr.Template{{Text: value}})
 		return value, ok
 	}
 	switch {
@@ -49,17 +52,15 @@ func (t *Tool) compileCallers(host Host) (err error) {
 		if request, err = parseAction(spec.HTTP, spec.Effect, host.Env); err != nil {
 			return at(err, "http")
 		}
-		t.Action, target = httptool.Caller{Render: request.render, Classify: rules.ActionOutcome}, append(target, fmt.Sprintf("%q", *spec.HTTP))
-		t.render = func(call *tool.Call) error { return second(request.render(call)) }
-		t.identity.require(request.placeholders())
+		t.Action, target = t.sends(request, rules.ActionOutcome), append(target, fmt.Sprintf("%q", *spec.HTTP))
+		t.plan, t.Endpoint = request.plan, request.url.Origin
 	case spec.MCP != nil:
 		call, err := parseMCP(spec.MCP, "", host)
 		if err != nil {
 			return at(err, "mcp")
 		}
-		t.Action, target = withFinalErrors(call.caller(), spec), append(target, call.server.target, spec.MCP.Tool, string(spec.MCP.Args))
-		t.render = func(c *tool.Call) error { return second(call.render(c)) }
-		t.identity.require(call.args.Placeholders())
+		t.Action, target = withFinalErrors(t.calls(call), spec), append(target, call.server.target, spec.MCP.Tool, string(spec.MCP.Args))
+		t.plan, t.Endpoint = call.plan, fmt.Sprintf("%q %q", call.server.Command, call.server.URL)
 	case spec.A2A != nil:
 		if err := t.compileAgent(host); err != nil {
 			return at(err, "a2a")
@@ -69,26 +70,65 @@ func (t *Tool) compileCallers(host Host) (err error) {
 	// Four bytes notice a change, and say too little to recover a secret from.
 	slices.Sort(target)
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q", target))
-	t.Target = int32(binary.BigEndian.Uint32(digest[:]))
+	t.Target, t.Signed = int32(binary.BigEndian.Uint32(digest[:])), len(t.Credentials)
 
 	if t.Action, err = withReplyRules(t.Action, spec); err != nil {
 		return at(err, "replies")
 	}
-	return at(t.compileProbe(request, outer), "probe")
+	return cmp.Or(at(t.compileProbe(request, host), "probe"), at(t.compilePreview(request, host), "preview"))
 }
 
-func second[T any](_ T, err error) error { return err }
+func (t *Tool) sends(r *request, classify func(status int) tool.Outcome) tool.Caller {
+	t.uses(r.placeholders())
+	for name, value := range r.headers {
+		t.hides(name, value)
+	}
+	return httptool.Caller{Render: func(call *tool.Call) (httptool.Request, error) { return r.render(call, expr.NewScope(call)) }, Classify: classify}
+}
+
+func (t *Tool) calls(c *mcpCall) tool.Caller {
+	t.uses(c.args.Placeholders())
+	t.hidesServer(c.server)
+	return mcptool.Caller{Server: c.server.Server, Tool: c.spec.Tool, Classify: rules.ActionOutcome,
+		Render: func(call *tool.Call) ([]byte, error) { return c.render(call, expr.NewScope(call)) }}
+}
 
 func (t *Tool) compileAgent(host Host) error {
-	base, header, err := endpoint(t.Spec.A2A.URL, t.Spec.A2A.Headers, host.Env)
+	r, err := parseEndpoint(t.Spec.A2A.URL, t.Spec.A2A.Headers, host.Env, true)
 	if err != nil {
 		return err
 	}
-	agent := &a2atool.Agent{Header: header, Classify: rules.ActionOutcome}
-	agent.URL, _ = url.Parse(base) // endpoint has parsed it
-	t.Action, t.Probe = withFinalErrors(agent, &t.Spec), withFinalErrors(agent.Probe(), &t.Spec)
-	t.render = func(call *tool.Call) error { return second(a2atool.Message(call.Args)) }
+	t.sends(r, nil)
+	agent := &a2atool.Agent{Header: r.fixedHeaders, Classify: rules.ActionOutcome}
+	base, _ := r.url.Render(nil) // it has no placeholder, and has been parsed
+	agent.URL, _ = url.Parse(base)
+	t.Action, t.Probe, t.Endpoint = withFinalErrors(agent, &t.Spec), withFinalErrors(agent.Probe(), &t.Spec), base
+	t.plan = func(call *tool.Call) (*schemas.PlannedRequest, error) {
+		_, err := a2atool.Message(call.Args)
+		return &schemas.PlannedRequest{Body: call.Args}, err
+	}
 	return nil
+}
+
+// compileLookup makes the caller of a probe or a preview.
+func (t *Tool) compileLookup(web *schemas.HTTP, mcp *schemas.MCP, action *request, host Host, classify func(int) tool.Outcome) (tool.Caller, []expr.Part, error) {
+	switch {
+	case web != nil && mcp != nil:
+		return nil, nil, errors.New("has both http and mcp; keep one")
+	case web != nil:
+		r, err := parseLookup(web, action, host.Env)
+		if err != nil {
+			return nil, nil, at(err, "http")
+		}
+		return t.sends(r, classify), r.placeholders(), nil
+	case mcp != nil:
+		call, err := parseMCP(mcp, cmp.Or(t.Spec.MCP, &schemas.MCP{}).Server, host)
+		if err != nil {
+			return nil, nil, at(err, "mcp")
+		}
+		return t.calls(call), call.args.Placeholders(), nil
+	}
+	return nil, nil, at(errors.New("is missing; add an http or mcp section"), "http")
 }
 
 var markerInCEL = regexp.MustCompile(`(^|[^.\w])(provider_key|id|args)\b`)
@@ -103,28 +143,10 @@ func (t *Tool) compileProbe(action *request, host Host) (err error) {
 		return errors.New("takes only after here: a probe function, or an agent's task, is the lookup")
 	case t.Probe != nil:
 		return nil
-	case spec.HTTP != nil && spec.MCP != nil:
-		return errors.New("has both http and mcp; keep one")
-	case spec.HTTP != nil:
-		probe, err := parseProbe(spec.HTTP, action, host.Env)
-		if err != nil {
-			return at(err, "http")
-		}
-		t.Probe, marker = httptool.Caller{Render: probe.render, Classify: rules.ProbeOutcome}, probe.placeholders()
-	case spec.MCP != nil:
-		var server string
-		if t.Spec.MCP != nil {
-			server = t.Spec.MCP.Server
-		}
-		call, err := parseMCP(spec.MCP, server, host)
-		if err != nil {
-			return at(err, "mcp")
-		}
-		t.Probe, marker = call.caller(), call.args.Placeholders()
-	default:
-		return at(errors.New("is missing; give the probe an http or mcp section"), "http")
 	}
-	t.identity.require(marker)
+	if t.Probe, marker, err = t.compileLookup(spec.HTTP, spec.MCP, action, host, rules.ProbeOutcome); err != nil {
+		return err
+	}
 	if t.Probe, err = withVerdicts(t.Probe, spec); err != nil || namesOneIntent(marker) || markerInCEL.MatchString(spec.Present) {
 		return err
 	}

@@ -12,11 +12,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/pg"
+	"github.com/semel-dev/semel/internal/policy"
+	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -24,6 +27,8 @@ import (
 type Source struct {
 	Definitions []Definition
 	Host
+	// Policy holds for every tool in the database if File is set, and otherwise for these.
+	Policy []schemas.PolicyRule
 	// Route, if set, makes these tools private to this process: they are stored as
 	// "name@route". A route is "settings-slot": a digest, and a number for each copy.
 	Route string
@@ -48,11 +53,23 @@ type Catalog struct {
 	source   Source
 	own      map[string]*Tool
 	versions sync.Map // int32 → *Tool
+
+	controls   atomic.Pointer[Controls]
+	refreshing sync.Mutex
+}
+
+// stored is a definition in the database.
+type stored struct {
+	schemas.Tool
+	FilePolicy []schemas.PolicyRule `json:"file_policy,omitempty"`
 }
 
 // Open checks the source's definitions and makes them the ones that new intents get.
 func Open(ctx context.Context, pool *pgxpool.Pool, source Source) (*Catalog, error) {
 	c := &Catalog{pool: pool, source: source, own: map[string]*Tool{}}
+	if culprit, err := LinkUndo(source.Definitions); err != nil {
+		return nil, fmt.Errorf("tool %w", at(err, culprit.Name))
+	}
 	for _, def := range source.Definitions {
 		if c.own[c.Stored(def.Name)] != nil {
 			return nil, fmt.Errorf("the tool %s is defined twice", def.Name)
@@ -66,7 +83,7 @@ func Open(ctx context.Context, pool *pgxpool.Pool, source Source) (*Catalog, err
 	if err := c.publish(ctx); err != nil {
 		return nil, fmt.Errorf("publish tools: %w", err)
 	}
-	return c, nil
+	return c, c.Refresh(ctx)
 }
 
 // Stored returns the name under which one of this process's tools takes intents.
@@ -91,16 +108,46 @@ func (c *Catalog) ownNames() []string {
 	return append([]string{}, slices.Sorted(maps.Keys(c.own))...) // never nil, which SQL would read as NULL
 }
 
+const (
+	retireSQL = `
+with retired as (update semel.tools set retired = true where owner = 'file' and not retired and name <> all ($1) returning name)
+select semel.note('tool_retired', 'semel', null, json_build_object('tool', name)) from retired`
+
+	policySQL = `
+with added as (
+	insert into semel.policies (rules) select $1::text::json
+	where $1::text <> coalesce((select rules::text from semel.policies order by id desc limit 1), '[]') returning id
+)
+select semel.note('policy_published', 'semel', null, json_build_object('version', id)) from added`
+
+	publishSQL = `
+with published as (
+	insert into semel.tools as t (name, version, owner, keyless, derives, identity)
+	select tool, id, $3, $4, $5, identity from semel.tool_versions where tool = $1 and digest = $2
+	on conflict (name) do update set version = excluded.version, owner = excluded.owner, retired = false,
+		keyless = excluded.keyless, derives = excluded.derives, identity = excluded.identity
+	where (t.version, t.owner, t.retired) <> (excluded.version, excluded.owner, false)
+	returning name, version
+)
+select semel.note('tool_published', 'semel', null, json_build_object('tool', name, 'tool_version', version)) from published`
+)
+
 func (c *Catalog) publish(ctx context.Context) error {
-	owner := "program"
+	owner, filePolicy := "program", c.source.Policy
 	b := pg.Begin()
 	b.Queue(`select from semel.installation for update`) // one publisher at a time
 	if c.source.File {
-		owner = "file"
-		b.Queue(`update semel.tools set retired = true where owner = 'file' and not retired and name <> all ($1)`, c.ownNames())
+		rules, err := json.Marshal(append([]schemas.PolicyRule{}, filePolicy...))
+		if err != nil {
+			return err
+		}
+		owner, filePolicy = "file", nil
+		b.Queue(retireSQL, c.ownNames())
+		b.Queue(policySQL, string(rules))
 	}
-	for name, t := range c.own {
-		definition, err := json.Marshal(t.Spec)
+	for _, name := range c.ownNames() {
+		t := c.own[name]
+		definition, err := json.Marshal(stored{t.Spec, filePolicy})
 		if err != nil {
 			return err
 		}
@@ -109,30 +156,43 @@ func (c *Catalog) publish(ctx context.Context) error {
 			return err
 		}
 		digest := sha256.Sum256(slices.Concat(definition, rules))
-		b.Queue(`insert into semel.tool_versions (tool, digest, definition, identity) values ($1, $2, $3::text::json, $4::text::jsonb)
-			on conflict do nothing`, name, digest[:], string(definition), string(rules))
-		b.Queue(`insert into semel.tools (name, version, owner, keyless, derives, identity)
-			select tool, id, $3, $4, $5, identity from semel.tool_versions where tool = $1 and digest = $2
-			on conflict (name) do update set version = excluded.version, owner = excluded.owner, retired = false,
-				keyless = excluded.keyless, derives = excluded.derives, identity = excluded.identity`,
-			name, digest[:], owner, t.Spec.Effect == schemas.Read, t.identity.derives())
+		b.Queue(`insert into semel.tool_versions (tool, digest, definition, identity) select $1::text, $2::bytea, $3::text::json, $4::text::jsonb
+			where not exists (select from semel.tool_versions where tool = $1::text and digest = $2::bytea)`, name, digest[:], string(definition), string(rules))
+		b.Queue(publishSQL, name, digest[:], owner, t.Spec.Effect == schemas.Read, t.identity.derives())
 	}
 	return pg.Commit(ctx, c.pool, b)
 }
 
-// Tool returns a version ready to call, with this process's variables and functions.
+// Tool returns a version as it is to be run, under the controls as last read.
+func (c *Catalog) Tool(ctx context.Context, id int32) (*Tool, error) {
+	return c.Controls().Tool(ctx, id)
+}
+
+// Keep returns a version's retention, which no later version changes.
+func (c *Catalog) Keep(ctx context.Context, id int32) (schemas.Keep, error) {
+	t, err := c.version(ctx, id)
+	if err != nil {
+		return schemas.Keep{}, err
+	}
+	return t.Spec.Keep, nil
+}
+
+// version compiles a stored definition with this process's variables and functions.
 // If it lacks one, calls are deferred with that as the reason: another process may
 // have it, and if none does, the intent says why and its window ends it.
-func (c *Catalog) Tool(ctx context.Context, id int32) (*Tool, error) {
+func (c *Catalog) version(ctx context.Context, id int32) (*Tool, error) {
 	if t, ok := c.versions.Load(id); ok {
 		return t.(*Tool), nil
 	}
-	var def Definition
-	err := c.pool.QueryRow(ctx, `select tool, definition from semel.tool_versions where id = $1`, id).Scan(&def.Name, &def.Spec)
-	if err != nil {
+	var (
+		name string
+		spec stored
+	)
+	if err := c.pool.QueryRow(ctx, `select tool, definition from semel.tool_versions where id = $1`, id).Scan(&name, &spec); err != nil {
 		return nil, fmt.Errorf("read tool version %d: %w", id, err)
 	}
-	if own := c.own[def.Name]; own != nil {
+	def := Definition{Name: record.Bare(name), Spec: spec.Tool}
+	if own := c.own[name]; own != nil {
 		if def.Spec.Protocol() == schemas.ProtocolGo && own.Spec.Protocol() == schemas.ProtocolGo {
 			def.Run = own.Action
 		}
@@ -140,12 +200,20 @@ func (c *Catalog) Tool(ctx context.Context, id int32) (*Tool, error) {
 		if probe := def.Spec.Probe; probe != nil && probe.HTTP == nil && probe.MCP == nil && def.Spec.A2A == nil {
 			def.Probe = cmp.Or[tool.Caller](own.Probe, unavailable("the tool no longer has a probe function"))
 		}
+		if preview := def.Spec.Preview; preview != nil && preview.HTTP == nil && preview.MCP == nil {
+			def.Preview = cmp.Or[tool.Caller](own.Preview, unavailable("the tool no longer has a preview function"))
+		}
 	}
-	def.Name, _, _ = strings.Cut(def.Name, "@")
-	t, err := Compile(def, c.source.Host)
+	t, err := compileRules(def)
 	if err != nil {
-		why := unavailable("this process cannot run the version of the tool that accepted the intent: " + err.Error())
-		t = &Tool{Spec: def.Spec, Action: why, Probe: why}
+		t = &Tool{Spec: def.Spec.WithDefaults(), rules: [][]policy.Rule{policy.Broken(err), nil}}
+	} else if t.rules[1], err = CompilePolicy(spec.FilePolicy); err == nil {
+		err = t.compileCallers(c.source.Host)
+	}
+	if t.stored = name; err != nil {
+		t.Unavailable = "this process cannot run the version of the tool that accepted the intent: " + at(err, def.Name).Error()
+		why := unavailable(t.Unavailable)
+		t.Action, t.Probe, t.Preview, t.Credentials, t.Signed = why, why, why, nil, 0
 	}
 	c.versions.Store(id, t)
 	return t, nil
@@ -155,20 +223,4 @@ type unavailable string
 
 func (why unavailable) Call(context.Context, tool.Call) tool.Reply {
 	return tool.Reply{Outcome: tool.Deferred, Message: string(why)}
-}
-
-// CheckArgs refuses arguments with which one of this process's tools could not be called.
-func (c *Catalog) CheckArgs(name string, args []byte) error {
-	t := c.own[name]
-	if t == nil {
-		return nil
-	}
-	if err := t.CheckArgs(args); err != nil || t.render == nil {
-		return err
-	}
-	const sample = "x"
-	if err := t.render(&tool.Call{ID: sample, Tenant: sample, Tool: sample, Key: sample, ProviderKey: sample, Args: args}); err != nil {
-		return schemas.Errorf(schemas.CodeInvalidArgs, "the tool cannot make its request: %v", err)
-	}
-	return nil
 }

@@ -18,6 +18,9 @@ type identity struct {
 	Lock       []part  `json:"lock,omitempty"`
 	Unique     []part  `json:"unique,omitempty"`
 	Within     float64 `json:"within,omitempty"`
+	Sensitive  []part  `json:"sensitive,omitempty"`
+	EraseAfter float64 `json:"erase_after,omitempty"`
+	Exact      bool    `json:"exact,omitempty"`
 }
 
 type part struct {
@@ -35,6 +38,11 @@ func identityOf(spec *schemas.Tool) (id identity, err error) {
 	}
 	if id.Lock, err = lockParts(spec.Lock); err != nil {
 		return id, at(err, "lock")
+	}
+	if id.Sensitive, err = argumentParts(spec.Sensitive); err != nil {
+		return id, at(err, "sensitive")
+	} else if id.Sensitive != nil {
+		id.EraseAfter = spec.Keep.Sensitive.Seconds()
 	}
 	if spec.Unique == nil {
 		return id, nil
@@ -106,4 +114,6 @@ func (id *identity) require(placeholders []expr.Part) {
 }
 
 // derives reports whether a new intent's arguments have to be read when it is submitted.
-func (id *identity) derives() bool { return len(id.Requires)+len(id.Lock)+len(id.Unique) > 0 }
+func (id *identity) derives() bool {
+	return len(id.Requires)+len(id.Lock)+len(id.Unique)+len(id.Sensitive) > 0 || id.Exact
+}

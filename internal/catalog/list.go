@@ -4,28 +4,31 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel-dev/semel/internal/pg"
+	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
 )
 
-// Served returns the tools that this process runs. A retired one is among them
-// while it has work.
-func (c *Catalog) Served(ctx context.Context) ([]string, error) {
-	if !c.source.RunsFileTools {
-		return c.ownNames(), nil
-	}
-	names, err := pg.Query(ctx, c.pool, pgx.RowTo[string], `
-		select name from semel.tools t
-		where name = any ($1) or owner = 'file' and (not retired
-			or (select true from semel.outbox o where o.tool = t.name and o.sent_at is not null limit 1))`, c.ownNames())
+// Served is a tool that this process runs. Held says that intents wait in its queues.
+type Served struct {
+	Name string
+	Held bool
+}
+
+// Served lists them. A retired tool is among them while it has work.
+func (c *Catalog) Served(ctx context.Context) ([]Served, error) {
+	served, err := pg.Query(ctx, c.pool, pgx.RowToStructByPos[Served], `
+		select name, held from semel.tools t,
+			lateral (select (select true from semel.outbox o where o.tool = t.name and o.held is not null limit 1) is not null) h (held)
+		where name = any ($1) or $2 and owner = 'file' and (not retired or held
+			or (select true from semel.outbox o where o.tool = t.name and o.sent_at is not null limit 1))`, c.ownNames(), c.source.RunsFileTools)
 	if err != nil {
 		return nil, fmt.Errorf("list tools: %w", err)
 	}
-	return names, nil
+	return served, nil
 }
 
 // Probed returns the tools whose unknown intents this process can probe.
@@ -38,7 +41,7 @@ func (c *Catalog) List(ctx context.Context) ([]schemas.ToolInfo, error) {
 	if c.source.Route != "" {
 		var tools []schemas.ToolInfo
 		for _, name := range c.ownNames() {
-			tools = append(tools, describe(name, &c.own[name].Spec))
+			tools = append(tools, c.describe(name, &c.own[name].Spec))
 		}
 		return tools, nil
 	}
@@ -48,7 +51,7 @@ func (c *Catalog) List(ctx context.Context) ([]schemas.ToolInfo, error) {
 // Describe finds one tool, even a retired one, whose keys still get their answers.
 func (c *Catalog) Describe(ctx context.Context, name string) (schemas.ToolInfo, error) {
 	if t := c.own[c.Stored(name)]; t != nil {
-		return describe(name, &t.Spec), nil
+		return c.describe(c.Stored(name), &t.Spec), nil
 	}
 	if c.source.Route == "" && toolName.MatchString(name) {
 		if found, err := c.read(ctx, `name = $1`, name); err != nil {
@@ -64,7 +67,7 @@ func (c *Catalog) read(ctx context.Context, where string, args ...any) ([]schema
 	tools, err := pg.Query(ctx, c.pool, func(row pgx.CollectableRow) (schemas.ToolInfo, error) {
 		var def Definition
 		err := row.Scan(&def.Name, &def.Spec)
-		return describe(def.Name, &def.Spec), err
+		return c.describe(def.Name, &def.Spec), err
 	}, `select name, definition from semel.tools t join semel.tool_versions v on v.id = t.version
 		where name = semel.bare(name) and `+where+` order by name`, args...)
 	if err != nil {
@@ -73,10 +76,21 @@ func (c *Catalog) read(ctx context.Context, where string, args ...any) ([]schema
 	return tools, nil
 }
 
-func describe(name string, spec *schemas.Tool) schemas.ToolInfo {
+func (c *Catalog) describe(name string, spec *schemas.Tool) schemas.ToolInfo {
 	info := schemas.ToolInfo{Description: spec.Description, Effect: spec.Effect, Risk: spec.Risk, Schema: spec.Schema, Protocol: spec.Protocol()}
-	if info.Name, _, _ = strings.Cut(name, "@"); info.Schema == nil {
+	if info.Name, info.Approvals = record.Bare(name), spec.Approvals; info.Schema == nil {
 		info.Schema = json.RawMessage(`{"type":"object"}`)
+	}
+	if spec.Preview != nil {
+		info.Counts, info.Exact = spec.Preview.Count != "", spec.Preview.Exact
+	}
+	if spec.Undo != nil {
+		info.Undo = spec.Undo.Tool
+	}
+	for _, hold := range c.Controls().Holds(name) {
+		if !hold.Recovering {
+			info.Holds = append(info.Holds, hold.Hold)
+		}
 	}
 	if spec.MCP != nil {
 		info.OutputSchema, info.Title, info.Annotations = spec.MCP.OutputSchema, spec.MCP.Title, spec.MCP.Annotations

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -17,7 +16,6 @@ import (
 	"github.com/semel-dev/semel/dispatcher/mcptool"
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/expr"
-	"github.com/semel-dev/semel/internal/rules"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -59,9 +57,12 @@ func NewServer(name string, spec schemas.MCPServer, env expr.Env) (s *Server, er
 		conn.Env = append(conn.Env, name+"="+value)
 	}
 	if spec.URL != "" {
-		if conn.URL, conn.Header, err = endpoint(spec.URL, spec.Headers, env); err != nil {
+		r, err := parseEndpoint(spec.URL, spec.Headers, env, false)
+		if err != nil {
 			return nil, err
 		}
+		conn.URL, _ = r.url.Render(nil) // only a placeholder can fail
+		conn.Header, _ = r.fixedHeaders(nil)
 	}
 	s = &Server{Server: conn, name: name, spec: spec, target: fmt.Sprintf("%q %q %q %q", conn.Command, conn.Env, conn.URL, conn.Header)}
 	for _, name := range inherited {
@@ -80,23 +81,6 @@ func Wrap(command, env []string, trusted bool) *Server {
 
 // Name is what tools call the server.
 func (s *Server) Name() string { return s.name }
-
-// endpoint expands a URL and headers that are the same for every call.
-func endpoint(source string, headers map[string]string, env expr.Env) (url string, header http.Header, err error) {
-	parsed, err := parseRequest(&schemas.HTTP{URL: source, Headers: headers}, http.MethodPost, env)
-	if err != nil {
-		return "", nil, err
-	} else if len(parsed.placeholders()) > 0 {
-		return "", nil, at(errors.New("neither it nor a header can hold a placeholder here, only ${VARIABLES}"), "url")
-	}
-	header = http.Header{}
-	for name, template := range parsed.headers {
-		value, _ := template.Header(nil) // only a placeholder can fail
-		header.Set(name, value)
-	}
-	url, err = parsed.url.Render(nil)
-	return url, header, err
-}
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
 
@@ -158,21 +142,20 @@ func parseMCP(spec *schemas.MCP, serverName string, host Host) (*mcpCall, error)
 	case spec.Tool == "":
 		return nil, at(errors.New("is missing; give the server's name for the tool"), "tool")
 	}
-	source := spec.Args
-	if source == nil {
-		source = json.RawMessage(`"{args}"`)
-	}
 	var err error
-	c.args, err = parseBody(source, host.Env)
+	c.args, err = parseBody(spec.Args, host.Env, expr.RequestNames)
 	return c, at(err, "args")
 }
 
-func (c *mcpCall) caller() tool.Caller {
-	return mcptool.Caller{Server: c.server.Server, Tool: c.spec.Tool, Render: c.render, Classify: rules.ActionOutcome}
+func (c *mcpCall) plan(call *tool.Call) (*schemas.PlannedRequest, error) {
+	scope := expr.NewScope(call)
+	scope.Shown = true
+	args, err := c.render(call, scope)
+	return &schemas.PlannedRequest{Tool: c.spec.Tool, Body: args}, err
 }
 
-func (c *mcpCall) render(call *tool.Call) ([]byte, error) {
-	args, err := c.args.JSON(expr.NewScope(call))
+func (c *mcpCall) render(call *tool.Call, scope *expr.Scope) ([]byte, error) {
+	args, err := c.args.JSON(scope)
 	if err != nil || c.spec.KeyArgument == "" {
 		return args, err
 	}

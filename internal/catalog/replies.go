@@ -53,13 +53,13 @@ func compileReplyRule(spec schemas.ReplyRule) (rule replyRule, err error) {
 	if rule.outcome, known = replyOutcomes[spec.Outcome]; !known {
 		return rule, at(fmt.Errorf("%q is not an outcome; use committed, failed, partial, throttled, in_doubt or unknown", spec.Outcome), "outcome")
 	}
-	if rule.when, err = expr.Compile(spec.When, expr.Condition); rule.when == nil || err != nil {
+	if rule.when, err = expr.Replies.Compile(spec.When, expr.Condition); rule.when == nil || err != nil {
 		return rule, at(cmp.Or(err, errors.New("is missing; give a condition, such as status == 403")), "when")
 	}
-	if rule.result, err = expr.Compile(spec.Result, expr.Anything); err != nil {
+	if rule.result, err = expr.Replies.Compile(spec.Result, expr.Anything); err != nil {
 		return rule, at(err, "result")
 	}
-	rule.retryAfter, err = expr.Compile(spec.RetryAfter, expr.Number)
+	rule.retryAfter, err = expr.Replies.Compile(spec.RetryAfter, expr.Number)
 	rule.name = spec.Outcome
 	return rule, at(err, "retry_after")
 }
@@ -125,15 +125,15 @@ func withVerdicts(caller tool.Caller, spec *schemas.Probe) (tool.Caller, error) 
 	if spec.Present == "" && spec.Absent == "" && spec.Result == "" && spec.MCP == nil {
 		return caller, nil
 	}
-	present, err := expr.Compile(spec.Present, expr.Matches)
+	present, err := expr.Replies.Compile(spec.Present, expr.Matches)
 	if present == nil || err != nil {
 		return nil, at(cmp.Or(err, errors.New("is missing; say which replies show the effect, such as body.data.filter(r, r.ref == provider_key)")), "present")
 	}
-	absent, err := expr.Compile(spec.Absent, expr.Condition)
+	absent, err := expr.Replies.Compile(spec.Absent, expr.Condition)
 	if err != nil {
 		return nil, at(err, "absent")
 	}
-	result, err := expr.Compile(spec.Result, expr.Anything)
+	result, err := expr.Replies.Compile(spec.Result, expr.Anything)
 	if err != nil {
 		return nil, at(err, "result")
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/semel-dev/semel/dispatcher/httptool"
@@ -37,7 +38,7 @@ func parseAction(spec *schemas.HTTP, effect schemas.Effect, env expr.Env) (*requ
 		return nil, err
 	}
 	if r.body == nil && r.method != http.MethodGet && r.method != http.MethodHead && r.method != http.MethodDelete {
-		if r.body, err = expr.ParseBody([]byte(`"{args}"`), nil); err != nil {
+		if r.body, err = parseBody(nil, nil, nil); err != nil {
 			return nil, err
 		}
 	}
@@ -65,13 +66,13 @@ func namesOneIntent(parts []expr.Part) bool {
 	return has("provider_key") || has("id") || has("key") && has("tenant") || slices.ContainsFunc(parts, isArgument)
 }
 
-func parseProbe(spec *schemas.HTTP, action *request, env expr.Env) (*request, error) {
+func parseLookup(spec *schemas.HTTP, action *request, env expr.Env) (*request, error) {
 	r, err := parseRequest(spec, http.MethodGet, env)
 	switch {
 	case err != nil:
 		return nil, err
 	case spec.KeyHeader != "":
-		return nil, at(errors.New("has no meaning in a probe; put {provider_key} in its url or headers"), "key_header")
+		return nil, at(errors.New("has no meaning here; put {provider_key} in its url or headers"), "key_header")
 	}
 	if action != nil && action.url.Origin == r.url.Origin {
 		for name, value := range action.headers {
@@ -105,17 +106,20 @@ func parseRequest(spec *schemas.HTTP, method string, env expr.Env) (r *request, 
 	if spec.Body == nil || string(spec.Body) == "null" {
 		return r, nil
 	}
-	r.body, err = parseBody(spec.Body, env)
+	r.body, err = parseBody(spec.Body, env, expr.RequestNames)
 	return r, at(err, "body")
 }
 
 var wholeArgument = regexp.MustCompile(`^"\{args[^{}?]*\}"$`)
 
-func parseBody(source []byte, env expr.Env) (*expr.Body, error) {
-	if source[0] == '"' && !wholeArgument.Match(source) {
+// parseBody takes a missing template for all the arguments.
+func parseBody(source []byte, env expr.Env, names []string) (*expr.Body, error) {
+	if source == nil {
+		source = []byte(`"{args}"`)
+	} else if source[0] == '"' && !wholeArgument.Match(source) {
 		return nil, errors.New(`is text; write it as a mapping, such as {amount: "{args.amount}"}`)
 	}
-	body, err := expr.ParseBody(source, env)
+	body, err := expr.ParseBody(source, env, names)
 	if bad, ok := errors.AsType[*expr.BodyError](err); ok {
 		return nil, at(bad.Err, slices.Collect(bad.At.Tokens())...)
 	}
@@ -123,7 +127,7 @@ func parseBody(source []byte, env expr.Env) (*expr.Body, error) {
 }
 
 func (r *request) addHeader(name, source string, env expr.Env) error {
-	value, err := expr.Parse(source, env, expr.CallNames...)
+	value, err := expr.Parse(source, env, expr.RequestNames...)
 	name = http.CanonicalHeaderKey(name)
 	_, repeated := r.headers[name]
 	switch {
@@ -153,8 +157,53 @@ func (r *request) placeholders() []expr.Part {
 	return parts
 }
 
-func (r *request) render(call *tool.Call) (out httptool.Request, err error) {
+// parseEndpoint reads a URL and headers that do not depend on the intent.
+func parseEndpoint(url string, headers map[string]string, env expr.Env, perTenant bool) (*request, error) {
+	r, err := parseRequest(&schemas.HTTP{URL: url, Headers: headers}, http.MethodPost, env)
+	if err != nil {
+		return nil, err
+	}
+	refused := func(p expr.Part) bool { _, credential := p.Credential(); return !credential || !perTenant }
+	if len(r.url.Placeholders()) == 0 && !slices.ContainsFunc(r.placeholders(), refused) {
+		return r, nil
+	} else if perTenant {
+		return nil, at(errors.New("neither it nor a header can hold a placeholder here, only ${VARIABLES}, and {tenant.NAME} in a header"), "url")
+	}
+	return nil, at(errors.New("neither it nor a header can hold a placeholder here, only ${VARIABLES}"), "url")
+}
+
+func (r *request) fixedHeaders(call *tool.Call) (http.Header, error) {
+	header := http.Header{}
+	return header, r.renderHeaders(header, expr.NewScope(call))
+}
+
+// Secrets belong in variables, but one that was written into the file must not reach an agent either.
+var secretInURL = regexp.MustCompile(`(?i)(://)[^/@]*(@)|([?&][\w.-]*(?:key|token|secret|password|sig|signature)=)[^&${][^&]*`)
+
+func (r *request) plan(call *tool.Call) (*schemas.PlannedRequest, error) {
 	scope := expr.NewScope(call)
+	scope.Shown = true
+	out, err := r.render(call, scope)
+	if err != nil {
+		return nil, err
+	}
+	planned := &schemas.PlannedRequest{Method: out.Method, URL: out.URL, Headers: map[string]string{}, Body: out.Body}
+	if strings.ContainsAny(out.URL, "@?") {
+		planned.URL = secretInURL.ReplaceAllString(out.URL, "${1}${3}***${2}")
+	}
+	for name := range out.Header {
+		planned.Headers[name] = out.Header.Get(name)
+		if own := r.headers[name]; len(own) == 1 && own[0].Name == "" && own[0].Shown == own[0].Text && name != "Content-Type" && name != "Accept" {
+			planned.Headers[name] = "***"
+		}
+	}
+	if r.format == schemas.FormatForm && out.Body != nil {
+		planned.Body = strconv.AppendQuote(nil, string(out.Body)) // a form is ASCII
+	}
+	return planned, nil
+}
+
+func (r *request) render(call *tool.Call, scope *expr.Scope) (out httptool.Request, err error) {
 	out.Method = r.method
 	out.Header = http.Header{
 		"User-Agent": {"semel"}, "Accept": {"application/json, */*;q=0.5"},
@@ -185,14 +234,18 @@ func (r *request) render(call *tool.Call) (out httptool.Request, err error) {
 			return out, err
 		}
 	}
+	return out, r.renderHeaders(out.Header, scope)
+}
+
+func (r *request) renderHeaders(into http.Header, scope *expr.Scope) error {
 	for name, template := range r.headers {
 		value, err := template.Header(scope)
 		if err != nil {
-			return out, err
+			return err
 		}
 		if value != "" {
-			out.Header[name] = []string{value}
+			into[name] = []string{value}
 		}
 	}
-	return out, nil
+	return nil
 }

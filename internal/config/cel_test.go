@@ -14,7 +14,7 @@ func TestABadExpressionNamesTheLineTheSettingAndTheFix(t *testing.T) {
 	const when = rule + "        when: status == 403\n"
 	const probe = tool + "    probe:\n      http: {url: 'https://pay.example'}\n"
 	const present = probe + "      present: body.found\n"
-	const variables = "the variables are status, headers, body"
+	const variables = "the variables are args, body"
 	for _, c := range []struct{ source, start, fix string }{
 		{rule, ":6: tools.t.replies.1.when: is missing", "such as status == 403"},
 		{rule + "        when: status = 403", ":7: tools.t.replies.1.when: is not valid CEL: Syntax error", variables},

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ const maxFileBytes = 4 << 20
 type File struct {
 	node.Settings
 	Tools   map[string]schemas.Tool      `json:"tools"`
+	Policy  []schemas.PolicyRule         `json:"policy"`
 	Servers map[string]schemas.MCPServer `json:"mcp_servers"`
 
 	name string
@@ -47,13 +49,26 @@ const importTimeout = 2 * time.Minute
 func (f *File) Open(ctx context.Context, env expr.Env) (catalog.Source, error) {
 	ctx, cancel := context.WithTimeout(ctx, importTimeout)
 	defer cancel()
-	return f.source(env, func(_ string, server *catalog.Server) ([]catalog.Definition, error) { return server.Import(ctx) })
+	source, err := f.source(env, func(_ string, server *catalog.Server) ([]catalog.Definition, error) { return server.Import(ctx) })
+	return source, cmp.Or(err, f.linkUndo(source))
+}
+
+// linkUndo needs every tool, and so those of the servers.
+func (f *File) linkUndo(source catalog.Source) error {
+	culprit, err := catalog.LinkUndo(source.Definitions)
+	if err == nil {
+		return nil
+	} else if _, own := f.Tools[culprit.Name]; !own {
+		return f.locate(err, "mcp_servers", culprit.Spec.MCP.Server, "tools", culprit.Spec.MCP.Tool)
+	}
+	return f.locate(err, "tools", culprit.Name)
 }
 
 // source builds and checks every definition. toolsOf gives those of a server.
 func (f *File) source(env expr.Env, toolsOf func(name string, server *catalog.Server) ([]catalog.Definition, error)) (catalog.Source, error) {
-	source := catalog.Source{Host: catalog.Host{Env: env, Servers: map[string]*catalog.Server{}}, File: true, RunsFileTools: true}
-	problems := []error{f.locate(f.Check())}
+	source := catalog.Source{Host: catalog.Host{Env: env, Servers: map[string]*catalog.Server{}}, Policy: f.Policy, File: true, RunsFileTools: true}
+	_, err := catalog.CompilePolicy(f.Policy)
+	problems := []error{f.locate(f.Check()), f.locate(err, "policy")}
 	for _, name := range slices.Sorted(maps.Keys(f.Servers)) {
 		server, err := catalog.NewServer(name, f.Servers[name], env)
 		if err != nil {
@@ -137,7 +152,10 @@ func Parse(name string, source []byte, env expr.Env) (*File, error) {
 	if len(f.Tools)+len(f.Servers) == 0 {
 		return nil, f.locate(errors.New("is missing or empty; define at least one tool under it, or a server under mcp_servers"), "tools")
 	}
-	_, err = f.source(env, f.overridden)
+	checked, err := f.source(env, f.overridden)
+	if err == nil && len(f.Servers) == 0 {
+		err = f.linkUndo(checked)
+	}
 	return f, err
 }
 
@@ -147,7 +165,7 @@ var (
 
 	scalars = json.WithUnmarshalers(json.JoinUnmarshalers(
 		json.UnmarshalFunc(func(value []byte, d *time.Duration) (err error) {
-			if *d, err = time.ParseDuration(strings.Trim(string(value), `"`)); err == nil && *d <= 0 {
+			if *d, err = payload.Duration(strings.Trim(string(value), `"`)); err == nil && *d <= 0 {
 				return errNotPositive
 			}
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,17 +31,17 @@ type BodyError struct {
 func (e *BodyError) Error() string { return e.Err.Error() }
 func (e *BodyError) Unwrap() error { return e.Err }
 
-// ParseBody reads a body template.
-func ParseBody(source []byte, env Env) (*Body, error) {
+// ParseBody reads a body template with the given placeholders.
+func ParseBody(source []byte, env Env, names []string) (*Body, error) {
 	dec := jsontext.NewDecoder(bytes.NewReader(source))
-	body, err := parseBody(dec, env)
+	body, err := parseBody(dec, env, names)
 	if err != nil {
 		return nil, &BodyError{At: dec.StackPointer(), Err: err}
 	}
 	return body, nil
 }
 
-func parseBody(dec *jsontext.Decoder, env Env) (*Body, error) {
+func parseBody(dec *jsontext.Decoder, env Env, names []string) (*Body, error) {
 	token, err := dec.ReadToken()
 	if err != nil {
 		return nil, err
@@ -48,17 +49,17 @@ func parseBody(dec *jsontext.Decoder, env Env) (*Body, error) {
 	b := &Body{kind: token.Kind()}
 	switch b.kind {
 	case '"':
-		b.text, err = Parse(token.String(), env, CallNames...)
+		b.text, err = Parse(token.String(), env, names...)
 		return b, err
 	case '{', '[':
-		return b, b.parseChildren(dec, env)
+		return b, b.parseChildren(dec, env, names)
 	default:
 		b.literal = jsontext.Value(token.String())
 		return b, nil
 	}
 }
 
-func (b *Body) parseChildren(dec *jsontext.Decoder, env Env) error {
+func (b *Body) parseChildren(dec *jsontext.Decoder, env Env, names []string) error {
 	for dec.PeekKind() != '}' && dec.PeekKind() != ']' {
 		if b.kind == '{' {
 			name, err := dec.ReadToken()
@@ -67,7 +68,7 @@ func (b *Body) parseChildren(dec *jsontext.Decoder, env Env) error {
 			}
 			b.names = append(b.names, name.String())
 		}
-		child, err := parseBody(dec, env)
+		child, err := parseBody(dec, env, names)
 		if err != nil {
 			return err
 		}
@@ -84,6 +85,26 @@ func (b *Body) Placeholders() []Part {
 		parts = append(parts, child.Placeholders()...)
 	}
 	return parts
+}
+
+// Carries returns the paths in the rendered body that would hold the argument at path, or part of it.
+func (b *Body) Carries(path []string) (places [][]string) {
+	for _, p := range b.text.Placeholders() {
+		if shared := min(len(p.Path), len(path)); p.Path != nil && slices.Equal(p.Path[:shared], path[:shared]) {
+			if places = append(places, nil); len(b.text) == 1 {
+				places[0] = path[shared:]
+			}
+		}
+	}
+	for i, child := range b.children {
+		for _, place := range child.Carries(path) {
+			if b.kind == '{' { // a path goes through a list by itself
+				place = append([]string{b.names[i]}, place...)
+			}
+			places = append(places, place)
+		}
+	}
+	return places
 }
 
 // JSON renders the body. An optional placeholder that is missing drops its member.

@@ -2,9 +2,11 @@ package expr
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -23,22 +25,39 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-// Program is a CEL expression over a reply.
+// Program is a CEL expression.
 type Program struct{ program cel.Program }
 
-var environment = sync.OnceValues(func() (*cel.Env, error) {
+// Language is CEL with one set of variables.
+type Language struct {
+	env       func() (*cel.Env, error)
+	variables string
+}
+
+func newLanguage(texts []string, others map[string]*cel.Type) Language {
 	options := []cel.EnvOption{
 		cel.CustomTypeAdapter(adapter{}), cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
-		cel.Variable("status", cel.IntType), cel.Variable("headers", cel.MapType(cel.StringType, cel.StringType)),
-		cel.Variable("body", cel.DynType), cel.Variable("text", cel.StringType), cel.Variable("data", cel.DynType),
-		cel.Variable("args", cel.DynType), cel.Variable("now", cel.IntType), cel.Variable("created_at", cel.TimestampType),
 	}
-	for _, name := range CallNames {
-		options = append(options, cel.Variable(name, cel.StringType))
+	for _, name := range texts {
+		others[name] = cel.StringType
 	}
-	return cel.NewEnv(options...)
-})
+	for name, kind := range others {
+		options = append(options, cel.Variable(name, kind))
+	}
+	return Language{sync.OnceValues(func() (*cel.Env, error) { return cel.NewEnv(options...) }), strings.Join(slices.Sorted(maps.Keys(others)), ", ")}
+}
+
+// Replies is for expressions over a provider's reply, and Policies for those over a request.
+var (
+	Replies = newLanguage(append([]string{"text"}, CallNames...), map[string]*cel.Type{
+		"status": cel.IntType, "headers": cel.MapType(cel.StringType, cel.StringType), "body": cel.DynType, "data": cel.DynType,
+		"args": cel.DynType, "now": cel.IntType, "created_at": cel.TimestampType,
+	})
+	Policies = newLanguage(
+		[]string{"caller.subject", "caller.role", "caller.source", "caller.on_behalf_of", "tenant", "tool", "effect", "risk"},
+		map[string]*cel.Type{"args": cel.DynType, "undo": cel.BoolType, "now": cel.IntType})
+)
 
 // Kind is what an expression has to give.
 type Kind int
@@ -49,24 +68,27 @@ const (
 	Condition
 	Matches // a condition, or a list
 	Number
+	Count
 )
 
 // Compile checks an expression. An empty one gives a nil Program, which never holds.
-func Compile(source string, want Kind) (*Program, error) {
+func (l Language) Compile(source string, want Kind) (*Program, error) {
 	if source == "" {
 		return nil, nil
 	}
-	env, err := environment()
+	env, err := l.env()
 	if err != nil {
 		return nil, err
 	}
 	checked, issues := env.Compile(source)
 	if issues.Err() != nil {
-		return nil, fmt.Errorf("is not valid CEL: %s; the variables are status, headers, body, text, data, args, now, created_at, %s",
-			issues.Errors()[0].Message, strings.Join(CallNames, ", "))
+		return nil, fmt.Errorf("is not valid CEL: %s; the variables are %s", issues.Errors()[0].Message, l.variables)
 	}
 	switch got := checked.OutputType().Kind(); {
 	case got == types.DynKind, want == Anything, want == Matches && got == types.ListKind:
+	case want == Count && got != types.IntKind:
+		return nil, errors.New("must give a whole number, such as body.count or body.rows.size()")
+	case want == Count:
 	case want == Number && got != types.IntKind && got != types.DoubleKind:
 		return nil, errors.New("must give a number of seconds; convert text, as in int(headers['x-wait'])")
 	case want == Matches && got != types.BoolKind:
@@ -101,7 +123,7 @@ func FactsOf(call *tool.Call, reply *tool.Reply, mcp bool) Facts {
 	}
 	facts := Facts{
 		"status": reply.Status, "now": time.Now().Unix(), "created_at": call.CreatedAt, "text": func() any { return string(text) },
-		"body": lazyJSON(reply.Body), "data": lazyJSON(data), "args": lazyJSON(call.Args),
+		"body": LazyJSON(reply.Body), "data": LazyJSON(data), "args": LazyJSON(call.Args),
 		"headers": func() any {
 			headers := map[string]string{}
 			for name, values := range reply.Header {
@@ -122,8 +144,8 @@ func FactsOf(call *tool.Call, reply *tool.Reply, mcp bool) Facts {
 	return facts
 }
 
-// lazyJSON gives null for text that is not JSON.
-func lazyJSON(source []byte) func() any {
+// LazyJSON is a fact that is decoded on first use. It is null for text that is not JSON.
+func LazyJSON(source []byte) func() any {
 	return func() (value any) {
 		dec := json.NewDecoder(bytes.NewReader(source))
 		if dec.UseNumber(); !json.Valid(source) || dec.Decode(&value) != nil {
@@ -150,6 +172,24 @@ func (p *Program) Eval(facts Facts) Value {
 
 // True reports whether the value is true.
 func (v Value) True() bool { return v.Err == nil && v.val == types.True }
+
+// Bool returns the value if it is true or false.
+func (v Value) Bool() (bool, error) {
+	if _, ok := v.val.(types.Bool); !ok || v.Err != nil {
+		return false, cmp.Or(v.Err, errors.New("its value is not true or false"))
+	}
+	return v.True(), nil
+}
+
+// Count returns the value if it is a whole number, and not negative.
+func (v Value) Count() (int64, error) {
+	if n, ok := v.val.(types.Int); ok && v.Err == nil && n >= 0 {
+		return int64(n), nil
+	} else if f, ok := v.val.(types.Double); ok && f >= 0 && f < 1<<53 && f == types.Double(int64(f)) {
+		return int64(f), nil
+	}
+	return 0, cmp.Or(v.Err, errors.New("its value is not a whole number"))
+}
 
 // Matches counts true as one and a list by its length, and returns the list's first element.
 // Any other value is an error, since it must not pass for an empty search.

@@ -1,7 +1,9 @@
 package expr
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,10 +17,20 @@ import (
 // same on every attempt, so a retry repeats its request byte for byte.
 var CallNames = []string{"provider_key", "id", "key", "tenant", "tool"}
 
+// RequestNames adds the tenant's credentials, and UndoNames the result that is undone.
+var (
+	RequestNames = append(slices.Clip(CallNames), "tenant.NAME")
+	UndoNames    = append(slices.Clip(CallNames), "result", "result.NAME")
+)
+
 // Scope gives placeholders their values for one call.
 type Scope struct {
 	call *tool.Call
 	top  map[string]jsontext.Value
+	// Result is what {result} stands for.
+	Result jsontext.Value
+	// Shown renders for people: variables and credentials appear by name.
+	Shown bool
 }
 
 // NewScope returns the scope of a call.
@@ -26,10 +38,22 @@ func NewScope(call *tool.Call) *Scope { return &Scope{call: call} }
 
 // value returns a placeholder's JSON, or nil if it is optional and missing.
 func (s *Scope) value(p Part) (jsontext.Value, error) {
-	if p.Path == nil {
+	var value jsontext.Value
+	switch name, isCredential := p.Credential(); {
+	case p.Path != nil:
+		value = s.argument(p.Path)
+	case isCredential && s.Shown:
+		return jsontext.AppendQuote(nil, "{"+p.Name+"}")
+	case isCredential && s.call.Credentials[name] != "":
+		return jsontext.AppendQuote(nil, s.call.Credentials[name])
+	case strings.HasPrefix(p.Name, "result"):
+		value = s.Result
+		for _, name := range strings.Split(p.Name, ".")[1:] {
+			value = child(value, name)
+		}
+	case !isCredential:
 		return jsontext.AppendQuote(nil, s.field(p.Name))
 	}
-	value := s.argument(p.Path)
 	if value == nil && !p.Optional {
 		return nil, fmt.Errorf("%s is missing", p.Name)
 	}
@@ -124,7 +148,9 @@ func (t Template) render(s *Scope, escape func(p Part, value string) (string, er
 	var out strings.Builder
 	for _, p := range t {
 		text := p.Text
-		if p.Name != "" {
+		if _, isCredential := p.Credential(); s != nil && s.Shown && (p.Name == "" || isCredential) {
+			text = cmp.Or(p.Shown, "{"+p.Name+"}")
+		} else if p.Name != "" {
 			value, err := s.text(p)
 			if err != nil {
 				return "", err

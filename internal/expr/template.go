@@ -16,12 +16,20 @@ type Template []Part
 // Part is a run of text, or a placeholder if Name is set.
 type Part struct {
 	Text string
+	// Shown is Text with its variables unexpanded.
+	Shown string
 	// Name is the placeholder as written, without a trailing "?".
 	Name string
 	// Path leads to an argument. It is empty for {args} and nil for other names.
 	Path     []string
 	Optional bool
 }
+
+// Credential returns NAME if the part is {tenant.NAME}.
+func (p Part) Credential() (name string, ok bool) { return strings.CutPrefix(p.Name, "tenant.") }
+
+// IsName reports whether text can name a variable or a credential.
+func IsName(text string) bool { return len(text) <= 128 && variableName.MatchString(text) }
 
 // Env looks up a ${VARIABLE}. A nil Env allows none.
 type Env func(name string) (value string, ok bool)
@@ -39,7 +47,8 @@ var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 )
 
-// Parse reads a template that may use {args}, {args.path} and the given names.
+// Parse reads a template that may use {args}, {args.path} and the given names. A name
+// such as "tenant.NAME" stands for all with that prefix.
 // A variable's value is text: braces in it are never placeholders.
 func Parse(source string, env Env, names ...string) (Template, error) {
 	var t Template
@@ -63,7 +72,7 @@ func Parse(source string, env Env, names ...string) (Template, error) {
 			if err != nil {
 				return nil, err
 			}
-			t = t.withText(value)
+			t = t.with(value, mark)
 		default:
 			part, err := placeholder(strings.TrimSpace(mark[1:len(mark)-1]), names)
 			if err != nil {
@@ -84,13 +93,16 @@ func Expand(source string, env Env) (text string, err error) {
 	return text, err
 }
 
-func (t Template) withText(text string) Template {
+func (t Template) withText(text string) Template { return t.with(text, text) }
+
+func (t Template) with(text, shown string) Template {
 	switch n := len(t); {
 	case text == "":
 	case n > 0 && t[n-1].Name == "":
 		t[n-1].Text += text
+		t[n-1].Shown += shown
 	default:
-		t = append(t, Part{Text: text})
+		t = append(t, Part{Text: text, Shown: shown})
 	}
 	return t
 }
@@ -115,6 +127,13 @@ func placeholder(written string, names []string) (Part, error) {
 	if dotted, ok := strings.CutPrefix(name, "args."); ok {
 		var err error
 		part.Path, err = SplitPath(dotted)
+		return part, err
+	}
+	if prefix, rest, dotted := strings.Cut(name, "."); dotted && slices.Contains(names, prefix+".NAME") {
+		if prefix == "tenant" && (optional || !IsName(rest)) {
+			return part, fmt.Errorf("{%s} is not a credential; write {tenant.NAME}, with letters, digits and underscores", written)
+		}
+		_, err := SplitPath(rest)
 		return part, err
 	}
 	if name == "args" {

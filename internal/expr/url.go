@@ -13,11 +13,12 @@ type URL struct {
 	// Origin is the scheme and host.
 	Origin      string
 	path, query Template
+	whole       Template
 }
 
 // ParseURL reads a URL template. Its errors leave the URL out, since a variable may hold a secret.
 func ParseURL(source string, env Env) (*URL, error) {
-	t, err := Parse(source, env, CallNames...)
+	t, err := Parse(source, env, RequestNames...)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +34,7 @@ func ParseURL(source string, env Env) (*URL, error) {
 		return nil, errors.New("a placeholder cannot be part of the host; put it after the first / or ?")
 	}
 
-	u := &URL{}
+	u := &URL{whole: t}
 	var sample strings.Builder
 	for _, p := range t {
 		sample.WriteString(p.Text)
@@ -45,7 +46,7 @@ func ParseURL(source string, env Env) (*URL, error) {
 		case u.query != nil:
 			u.query = append(u.query, p)
 		case startsQuery:
-			u.path, u.query = u.path.withText(before), Template{{Text: "?" + after}}
+			u.path, u.query = u.path.withText(before), Template{}.withText("?"+after)
 		case p.Optional:
 			return nil, fmt.Errorf("{%s?} cannot be optional in a path; remove the ?", p.Name)
 		default:
@@ -81,7 +82,11 @@ func (u *URL) Render(s *Scope) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	query, err := u.query.render(s, func(_ Part, value string) (string, error) { return escape(value), nil })
+	rest := u.query
+	if s != nil && s.Shown {
+		path, rest = "", u.whole // a variable may span both
+	}
+	query, err := rest.render(s, func(_ Part, value string) (string, error) { return escape(value), nil })
 	return path + query, err
 }
 

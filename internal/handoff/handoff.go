@@ -3,12 +3,14 @@
 package handoff
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/schemas"
 )
 
 // Channel is the NOTIFY channel on which a process without a relay wakes one.
@@ -55,12 +57,35 @@ type Relay interface {
 	Expect()
 }
 
+// Gate is the gate of this process, as submissions use it.
+type Gate interface {
+	// Screen takes a request's arguments as the object that they are or hold.
+	Screen(request *schemas.Request, args []byte) Screening
+	Ask(ctx context.Context, asked []Asked)
+	Plan(ctx context.Context, request *schemas.Request, args []byte, in *schemas.Intent) error
+}
+
+// Screening is what the gate says of a request before it is stored.
+type Screening struct {
+	Refusal *schemas.Error
+	// Denial is set if the policy is what refuses.
+	Denial *schemas.Decision
+	// Ask says that it will need approval.
+	Ask bool
+}
+
+// Asked is a new intent that needs approval, and the role of its submitter.
+type Asked struct {
+	Intent *schemas.Intent
+	Role   schemas.Role
+}
+
 // Link joins the stages of one process.
 type Link struct {
 	// Relay is nil if this process runs none.
 	Relay Relay
-	// CheckArgs, if set, refuses early what the dispatcher would refuse later.
-	CheckArgs func(tool string, args []byte) error
+	// Gate is nil in a bare client, whose intents meet the gate only at a dispatcher.
+	Gate Gate
 
 	mu       sync.RWMutex
 	watchers map[string]map[chan *record.Record]struct{}

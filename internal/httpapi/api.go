@@ -40,7 +40,9 @@ func Mount(mux *http.ServeMux, s *service.Service, log *slog.Logger) (guard func
 	d := &door{api: humago.New(routes, config), service: s, trouble: loop.NewTrouble(log, "answer API requests")}
 	d.routeIntents()
 	d.routeOrders()
+	d.routeTools()
 	d.routeTokens()
+	d.routeCredentials()
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		d.refuse(w, schemas.Errorf(schemas.CodeNotFound, "there is no such operation; /openapi.json lists them"))
 	})
@@ -108,7 +110,21 @@ func route[In, Out any](d *door, id, pattern, summary string,
 			return out, nil
 		})
 	item := d.api.OpenAPI().Paths[path]
-	return map[string]*huma.Operation{"GET": item.Get, "POST": item.Post, "DELETE": item.Delete}[method]
+	return map[string]*huma.Operation{"GET": item.Get, "POST": item.Post, "PUT": item.Put, "DELETE": item.Delete}[method]
+}
+
+// routeWithBody is route, for an operation that decodes a small body and answers 200.
+func routeWithBody[In any, P interface {
+	*In
+	content() *Content
+}, Body, Out any](d *door, id, pattern, summary string, needsBody bool, handle func(context.Context, *service.Session, P, Body) (Out, error)) {
+	takes[Body](d, needsBody, route(d, id, pattern, summary, func(ctx context.Context, s *service.Session, in *In) (*reply[Out], error) {
+		var body Body
+		if err := decode(P(in).content(), schemas.MaxBodyBytes, &body); err != nil {
+			return nil, err
+		}
+		return ok(handle(ctx, s, in, body))
+	}))
 }
 
 func schemaOf[T any](d *door) *huma.Schema {

@@ -32,6 +32,8 @@ func (c *Content) Resolve(request huma.Context) []error {
 	return nil
 }
 
+func (c *Content) content() *Content { return c }
+
 // read returns the body without a byte-order mark, whatever its declared type.
 func (c *Content) read(limit int) ([]byte, error) {
 	tooLarge := schemas.Errorf(schemas.CodeTooLarge, "the body is larger than the limit of %s; the limit for args is %s",

@@ -50,13 +50,14 @@ type getInput struct {
 }
 
 type listInput struct {
-	Key      string `query:"key"`
-	State    string `query:"state" enum:"pending,running,committed,failed,unknown,canceled"`
-	Tool     string `query:"tool"`
-	Workflow string `query:"workflow"`
-	Tenant   string `query:"tenant" doc:"Defaults to the token's."`
-	Limit    int    `query:"limit" minimum:"1" maximum:"1000" default:"50"`
-	Cursor   string `query:"cursor" doc:"The next of the page before."`
+	Key        string `query:"key"`
+	State      string `query:"state" enum:"pending,awaiting_approval,running,committed,failed,unknown,canceled"`
+	Tool       string `query:"tool"`
+	Workflow   string `query:"workflow"`
+	Tenant     string `query:"tenant" doc:"Defaults to the token's."`
+	AllTenants bool   `query:"all_tenants" doc:"List every tenant that the token has."`
+	Limit      int    `query:"limit" minimum:"1" maximum:"1000" default:"50"`
+	Cursor     string `query:"cursor" doc:"The next of the page before."`
 }
 
 type page struct {
@@ -66,10 +67,6 @@ type page struct {
 
 type timeline struct {
 	Events []schemas.Event `json:"events" nullable:"false"`
-}
-
-type toolList struct {
-	Tools []schemas.ToolInfo `json:"tools" nullable:"false"`
 }
 
 func (d *door) routeIntents() {
@@ -83,11 +80,6 @@ func (d *door) routeIntents() {
 		func(ctx context.Context, s *service.Session, in *ByID) (*reply[timeline], error) {
 			events, err := s.Timeline(ctx, in.ID)
 			return ok(timeline{events}, err)
-		})
-	route(d, "tools", "GET /v1/tools", "List the tools",
-		func(ctx context.Context, s *service.Session, _ *struct{}) (*reply[toolList], error) {
-			tools, err := s.Tools(ctx)
-			return ok(toolList{tools}, err)
 		})
 }
 
@@ -140,6 +132,6 @@ func list(ctx context.Context, s *service.Session, in *listInput) (*reply[page],
 	intents, next, err := s.List(ctx, outbox.Filter{
 		Tenant: in.Tenant, Key: in.Key, State: schemas.State(in.State), Tool: in.Tool, Workflow: in.Workflow,
 		Limit: in.Limit, Cursor: in.Cursor,
-	})
+	}, in.AllTenants)
 	return ok(page{intents, next}, err)
 }

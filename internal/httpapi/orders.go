@@ -23,30 +23,37 @@ type resolution struct {
 	Result  json.RawMessage    `json:"result,omitempty" doc:"With committed, what later duplicates get as the result."`
 }
 
-func (d *door) routeOrders() {
-	routeOrder(d, "resolve", "Settle an unknown intent", true,
-		func(ctx context.Context, s *service.Session, id string, r resolution) (schemas.Intent, error) {
-			return s.Resolve(ctx, id, r.Outcome, r.Reason, r.Result)
-		})
-	routeOrder(d, "cancel", "Stop an intent from being sent", false,
-		func(ctx context.Context, s *service.Session, id string, o order) (schemas.Intent, error) {
-			return s.Cancel(ctx, id, o.Reason)
-		})
-	routeOrder(d, "retry", "Run a failed intent again", false,
-		func(ctx context.Context, s *service.Session, id string, o order) (schemas.Intent, error) {
-			return s.Retry(ctx, id, o.Reason)
-		})
+type rerun struct {
+	order
+	Args json.RawMessage `json:"args,omitzero" required:"false" doc:"The intent's own arguments, whole, once sensitive ones have been erased."`
 }
 
-func routeOrder[Body any](d *door, verb, summary string, needsBody bool,
-	give func(context.Context, *service.Session, string, Body) (schemas.Intent, error),
-) {
-	takes[Body](d, needsBody, route(d, verb, "POST /v1/intents/{id}/"+verb, summary,
-		func(ctx context.Context, s *service.Session, in *orderInput) (*reply[schemas.Intent], error) {
-			var body Body
-			if err := decode(&in.Content, schemas.MaxBodyBytes, &body); err != nil {
-				return nil, err
-			}
-			return ok(give(ctx, s, in.ID, body))
-		}))
+type undo struct {
+	rerun
+	ExpectCount *int64 `json:"expect_count,omitzero" required:"false" doc:"For the compensating tool's preview."`
+}
+
+func (d *door) routeOrders() {
+	routeWithBody(d, "resolve", "POST /v1/intents/{id}/resolve", "Settle an unknown intent", true,
+		func(ctx context.Context, s *service.Session, in *orderInput, r resolution) (schemas.Intent, error) {
+			return s.Resolve(ctx, in.ID, r.Outcome, r.Reason, r.Result)
+		})
+	routeWithBody(d, "retry", "POST /v1/intents/{id}/retry", "Run a failed intent again", false,
+		func(ctx context.Context, s *service.Session, in *orderInput, r rerun) (schemas.Intent, error) {
+			return s.Retry(ctx, in.ID, r.Reason, r.Args)
+		})
+	routeWithBody(d, "undo", "POST /v1/intents/{id}/undo", "Submit a committed intent's compensation, once, and get that new intent", false,
+		func(ctx context.Context, s *service.Session, in *orderInput, u undo) (schemas.Intent, error) {
+			return s.Undo(ctx, in.ID, u.Reason, u.Args, u.ExpectCount)
+		})
+	d.routeOrder("cancel", "Stop an intent from being sent", (*service.Session).Cancel)
+	d.routeOrder("approve", "Approve an intent that awaits it", (*service.Session).Approve)
+	d.routeOrder("reject", "Fail an intent that awaits approval", (*service.Session).Reject)
+}
+
+func (d *door) routeOrder(verb, summary string, give func(s *service.Session, ctx context.Context, id, reason string) (schemas.Intent, error)) {
+	routeWithBody(d, verb, "POST /v1/intents/{id}/"+verb, summary, false,
+		func(ctx context.Context, s *service.Session, in *orderInput, o order) (schemas.Intent, error) {
+			return give(s, ctx, in.ID, o.Reason)
+		})
 }

@@ -34,6 +34,7 @@ var statuses = map[schemas.Code]int{
 	schemas.CodeMissingKey:     http.StatusBadRequest,
 	schemas.CodeUnauthorized:   http.StatusUnauthorized,
 	schemas.CodeForbidden:      http.StatusForbidden,
+	schemas.CodeDenied:         http.StatusForbidden,
 	schemas.CodeNotFound:       http.StatusNotFound,
 	schemas.CodeWrongState:     http.StatusConflict,
 	schemas.CodeTooLarge:       http.StatusRequestEntityTooLarge,

@@ -27,6 +27,23 @@ func Every(ctx context.Context, log *slog.Logger, name string, interval time.Dur
 	}
 }
 
+// When calls pass each time that signal is raised, until it reports neither more work nor an error.
+func When(ctx context.Context, log *slog.Logger, name string, signal Signal, pass func(context.Context) (more bool, err error)) {
+	again := false
+	Every(ctx, log, name, 0, func(ctx context.Context) (more bool, err error) {
+		if !again {
+			select {
+			case <-signal:
+			case <-ctx.Done():
+				return false, nil
+			}
+		}
+		more, err = pass(ctx)
+		again = more || err != nil
+		return more, err
+	})
+}
+
 // RetryInterval is the longest pause between tries while a server is away.
 const RetryInterval = 500 * time.Millisecond
 

@@ -2,6 +2,7 @@ package mcpdoor
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,7 +59,7 @@ func (r *result) about(in *schemas.Intent) *result {
 func answer(in schemas.Intent, info schemas.ToolInfo, n names, absorbed bool) *result {
 	switch {
 	case in.DryRun && !in.Duplicate:
-		return failure(fmt.Sprintf("Dry run: nothing was done. The call is valid and new. To make it, send it again without %s, with the same %s.", n.dryRun, n.key))
+		return rehearsed(cmp.Or(in.Plan, &schemas.Plan{}), n)
 	case in.DryRun:
 		return failure("Dry run: nothing was done, and the call would not run, because it was made before. " + standing(&in, n)).with(told(&in)...).about(&in)
 	case absorbed:
@@ -74,6 +75,24 @@ func answer(in schemas.Intent, info schemas.ToolInfo, n names, absorbed bool) *r
 		return failure("The read has no answer" + because(&in) + ". You can try it again.").with(told(&in)...).about(&in)
 	}
 	return failure(standing(&in, n)).with(told(&in)...).about(&in)
+}
+
+func rehearsed(plan *schemas.Plan, n names) *result {
+	words := fmt.Sprintf("The call is valid and new. To make it, send it again without %s, with the same %s.", n.dryRun, n.key)
+	if plan.Blocked != "" {
+		words = "The call would not run: " + plan.Blocked + "."
+	} else if plan.Policy.Verdict == schemas.Approve {
+		words += " It will then wait for a person's approval."
+	}
+	r := failure("Dry run: nothing was done. " + words)
+	if plan.Preview != nil && plan.Preview.Count != nil {
+		r.with(mcpwire.TextBlock(fmt.Sprintf("It would affect %d. If that is what the user wants, set %s to that number.", *plan.Preview.Count, n.expectCount)))
+	}
+	if plan.Preview != nil {
+		r.with(told(&schemas.Intent{Result: plan.Preview.Answer})...)
+	}
+	r.Meta["dev.semel/plan"] = plan
+	return r
 }
 
 func repeatAdvice(first *schemas.Intent, n names) string {
@@ -95,6 +114,8 @@ func committed(in *schemas.Intent, info schemas.ToolInfo) *result {
 		}
 	} else if info.Protocol != schemas.ProtocolMCP && bytes.HasPrefix(in.Result, []byte("{")) {
 		r.Content, r.Structured = []json.RawMessage{mcpwire.TextBlock(string(in.Result))}, in.Result
+	} else if in.ResultExpired {
+		r.with(mcpwire.TextBlock("Done, so long ago that its result is no longer kept."))
 	} else if in.Result == nil {
 		r.with(mcpwire.TextBlock("Done."))
 	}
@@ -172,7 +193,9 @@ func (d *door) refused(err error, n names, key string) *result {
 		return failure("The call may or may not have been accepted. Send exactly the same call again, with the same key; that is safe.")
 	case refusal.Code == schemas.CodeMissingKey:
 		return failure(fmt.Sprintf("Not run: %s is missing. Send the call again with one that names this action, and keep it for any retry.", n.key))
-	case refusal.Code == schemas.CodeKeyConflict:
+	case refusal.Code == schemas.CodeDenied || refusal.Code == schemas.CodeForbidden:
+		return failure("Refused: " + refusal.Message + ". This call started nothing. Do not do it another way; tell the user.")
+	case refusal.Code == schemas.CodeKeyConflict && refusal.Intent != nil:
 		first, kinship, onward := refusal.Intent, "has the same key", "If you meant something else, confirm with the user that it is wanted as well."
 		if first.Key != key {
 			kinship, onward = "is the same action", repeatAdvice(first, n)

@@ -14,7 +14,7 @@ import (
 
 // names are the arguments that the gateway adds to one tool. Where the tool has an
 // argument of that name already, the gateway's takes the prefix semel_.
-type names struct{ key, repeatOf, dryRun string }
+type names struct{ key, repeatOf, dryRun, expectCount string }
 
 func namesFor(info schemas.ToolInfo) names {
 	var schema struct{ Properties map[string]json.RawMessage }
@@ -25,7 +25,11 @@ func namesFor(info schemas.ToolInfo) names {
 		}
 		return name
 	}
-	return names{free("idempotency_key"), free("repeat_of"), free("dry_run")}
+	n := names{key: free("idempotency_key"), repeatOf: free("repeat_of"), dryRun: free("dry_run")}
+	if info.Counts {
+		n.expectCount = free("expect_count")
+	}
+	return n
 }
 
 // listed is a tool as a host sees it: its own schema, and the gateway's arguments.
@@ -41,6 +45,10 @@ func listed(info schemas.ToolInfo) *mcp.Tool {
 			%q: {"type": "string", "description": "Only to do again, on purpose, what an earlier call did: that call's id."},
 			%q: {"type": "boolean", "description": "Check the call without making it."}`, n.key, n.repeatOf, n.dryRun))
 		schema["required"] = extend(schema["required"], '[', ']', fmt.Sprintf("%q", n.key))
+	}
+	if n := namesFor(info); info.Counts {
+		schema["properties"] = extend(schema["properties"], '{', '}', fmt.Sprintf(
+			`%q: {"type": "integer", "description": "How many things the call should affect. It runs only if that is exactly so. A dry run gives the count."}`, n.expectCount))
 	}
 	t := &mcp.Tool{Name: info.Name, Title: info.Title, Description: info.Description, InputSchema: schema, Annotations: &mcp.ToolAnnotations{}}
 	_ = json.Unmarshal(info.Annotations, t.Annotations) // only an MCP server has any
@@ -82,12 +90,16 @@ func (n names) split(arguments []byte) (request schemas.Request, err error) {
 		if value, err = dec.ReadValue(); err != nil {
 			break
 		}
-		switch name {
-		case n.key:
+		switch {
+		case name == n.expectCount && name != "":
+			if json.Unmarshal(bytes.Trim(value, `"`), &request.ExpectCount) != nil {
+				err = schemas.Errorf(schemas.CodeInvalidArgs, "%s must be a whole number", name)
+			}
+		case name == n.key:
 			err = readText(name, value, &request.Key)
-		case n.repeatOf:
+		case name == n.repeatOf:
 			err = readText(name, value, &request.RepeatOf)
-		case n.dryRun:
+		case name == n.dryRun:
 			if json.Unmarshal(bytes.Trim(value, `"`), &request.DryRun) != nil {
 				err = schemas.Errorf(schemas.CodeInvalidArgs, "%s must be true or false", name)
 			}

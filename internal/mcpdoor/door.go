@@ -145,9 +145,9 @@ func (d *door) status(ctx context.Context, arguments []byte) *result {
 	} else if request.Key == "" {
 		return failure("Give the idempotency_key that the call was sent with.")
 	}
-	found, _, err := d.session.List(ctx, outbox.Filter{Key: request.Key})
+	found, _, err := d.session.List(ctx, outbox.Filter{Key: request.Key}, false)
 	if err == nil && len(found) == 0 {
-		found, _, err = d.session.List(ctx, outbox.Filter{Workflow: modelsKey(request.Key), Limit: 1})
+		found, _, err = d.session.List(ctx, outbox.Filter{Workflow: modelsKey(request.Key), Limit: 1}, false)
 	}
 	switch {
 	case err == nil && len(found) == 0:

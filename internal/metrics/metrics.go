@@ -22,18 +22,22 @@ with waiting (stage, since, size) as (
 	select stage, case stage
 		when 'outbox' then due when 'broker' then sent_at
 		when 'lock' then (select greatest(created_at, run_at) from semel.intents i where i.seq = o.seq)
-		when 'scheduled' then null
+		when 'scheduled' then null when 'paced' then held
+		when 'approval' then (select max(at) from semel.transitions t where t.intent = o.seq and t.cause = 'approval_requested')
 		else coalesce(started_at, (select max(at) from semel.transitions t where t.intent = o.seq and t.started_at is not null)) end, 1
 	from semel.outbox o, lateral (select case
+		when state = 'awaiting_approval' then 'approval' when held is not null then 'paced'
 		when state <> 'pending' then state::text when due > now() then 'scheduled' when due is not null then 'outbox'
 		when sent_at is not null then 'broker' else 'lock' end) s (stage)
 	union all
 	select 'results', created_at, cardinality(intents) from semel.result_outbox
+	union all
+	select 'audit', at, cardinality(intents) from semel.unsealed
 ), totals as (
 	select stage, sum(size) as depth, min(since) as since from waiting group by stage
 )
 select stage, coalesce(depth, 0)::float8, greatest(extract(epoch from now() - since), 0)::float8
-from unnest('{scheduled,outbox,broker,lock,running,unknown,results}'::text[]) stage left join totals using (stage)`
+from unnest('{scheduled,outbox,broker,lock,paced,approval,running,unknown,results,audit}'::text[]) stage left join totals using (stage)`
 
 var (
 	depth = prometheus.NewDesc("semel_depth", "Intents, or results, in a stage.", []string{"stage"}, nil)

@@ -14,9 +14,14 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel-dev/semel/dispatcher"
+	"github.com/semel-dev/semel/internal/audit"
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/gate"
 	"github.com/semel-dev/semel/internal/handoff"
+	"github.com/semel-dev/semel/internal/keyring"
+	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/migrate"
+	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/stream"
 	"github.com/semel-dev/semel/internal/transition"
 	"github.com/semel-dev/semel/outbox"
@@ -48,6 +53,9 @@ type Config struct {
 	NATS  *nats.Conn
 	Tools catalog.Source
 	Log   *slog.Logger
+	Keys  keyring.Ring
+	// Checkpoints, if set, is a directory for the audit trail's latest checkpoint.
+	Checkpoints string
 
 	Relay, Dispatcher, Reconciler bool
 	// Vacant goes with Tools.Route.
@@ -59,6 +67,7 @@ type Node struct {
 	Outbox *outbox.Client
 	Tools  *catalog.Catalog
 	Writer *transition.Writer
+	Gate   *gate.Gate
 
 	stopWork, abortCalls, stopRelay context.CancelFunc
 	working, relaying               sync.WaitGroup
@@ -93,26 +102,32 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	link.CheckArgs = tools.CheckArgs
 	n := &Node{Outbox: outbox.Linked(c.Pool, link), Tools: tools, Writer: transition.NewWriter(c.Pool, tools, link)}
+	n.Gate = gate.New(pace.Pacer{Pool: c.Pool, Tools: tools}, n.Writer, c.Keys)
+	link.Gate = n.Gate
 
 	var working, calling, relaying context.Context
 	ctx = context.WithoutCancel(ctx)
 	working, n.stopWork = context.WithCancel(ctx)
 	calling, n.abortCalls = context.WithCancel(ctx)
 	relaying, n.stopRelay = context.WithCancel(ctx)
+	// For doors and probes. A claim finds out by itself that the controls have changed.
+	n.working.Go(func() {
+		loop.Every(working, c.Log, "read the controls", 500*time.Millisecond, func(ctx context.Context) (bool, error) { return false, tools.Refresh(ctx) })
+	})
 	if c.Relay {
 		n.relaying.Go(func() { publisher.Run(relaying) })
 	}
 	if c.Dispatcher {
 		d := &dispatcher.Dispatcher{
-			Pool: c.Pool, Broker: broker, Tools: tools, Writer: n.Writer, Link: link, Log: c.Log,
+			Pool: c.Pool, Broker: broker, Tools: tools, Writer: n.Writer, Gate: n.Gate, Link: link, Log: c.Log,
 			Lease: cmp.Or(c.Lease, 15*time.Second), Workers: cmp.Or(c.Workers, 1000),
 		}
 		n.working.Go(func() { d.Run(working, calling) })
 	}
 	if c.Reconciler {
-		r := &reconciler.Reconciler{Pool: c.Pool, Tools: tools, Writer: n.Writer, Link: link, Log: c.Log, Vacant: c.Vacant}
+		sealer := &audit.Sealer{Pool: c.Pool, Keys: c.Keys, Keep: tools.Keep, Checkpoints: c.Checkpoints}
+		r := &reconciler.Reconciler{Pool: c.Pool, Tools: tools, Writer: n.Writer, Gate: n.Gate, Sealer: sealer, Link: link, Log: c.Log, Vacant: c.Vacant}
 		n.working.Go(func() { r.Run(working) })
 	}
 	return n, nil

@@ -2,6 +2,7 @@ package payload
 
 import (
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -17,6 +18,15 @@ func Fields(t reflect.Type) []string {
 	return names
 }
 
+// Duration is time.ParseDuration, and also reads a whole number of days, such as 30d.
+func Duration(text string) (time.Duration, error) {
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		days, err := strconv.ParseInt(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err
+	}
+	return time.ParseDuration(text)
+}
+
 // Expected says, in a writer's words, what a value of type t looks like.
 func Expected(t reflect.Type) string {
 	switch {
@@ -25,7 +35,7 @@ func Expected(t reflect.Type) string {
 	case t == reflect.TypeFor[time.Time]():
 		return "an RFC 3339 time with a zone, such as 2027-03-01T09:00:00Z"
 	case t == reflect.TypeFor[time.Duration]():
-		return "a duration with a unit, such as 500ms, 30s, 5m or 168h"
+		return "a duration with a unit, such as 500ms, 30s, 5m, 12h or 30d"
 	}
 	switch t.Kind() {
 	case reflect.Pointer:

@@ -2,8 +2,10 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -19,8 +21,8 @@ import (
 // Columns is what Scan reads. The labels that most intents lack travel as one
 // column, since each column costs on every row.
 const Columns = `seq, version, id, tenant, key, tool, args, metadata, lock_id, run_at, created_at,
-	case when num_nonnulls(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of) > 0
-		then json_build_array(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of) end,
+	case when num_nonnulls(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count, fingerprint) > 0
+		then json_build_array(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count::text, fingerprint) end,
 	coalesce(subject, ''), state::text, revision, attempts, updated_at, deadline, coalesce(target, 0),
 	result, coalesce(result_encoding, ''), coalesce(result_truncated, false), error, memory`
 
@@ -32,6 +34,8 @@ type Record struct {
 	Seq     int64
 	Version int32
 	LockID  *int64
+	// Fingerprint is set if Request.Args is masked or gone.
+	Fingerprint string
 	// Request holds the fields that never change; Intent fills in the others.
 	Request   schemas.Intent
 	Progress  rules.Progress
@@ -61,7 +65,7 @@ func Scan(row Scanner, more ...any) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.Seed, p.Opened = r.Seq, in.CreatedAt
+	p.Seed, p.Opened, p.Submitter, p.Expired = r.Seq, in.CreatedAt, in.Subject, in.Args == nil
 	if runAt != nil {
 		in.RunAt = runAt.UTC()
 		if runAt.After(p.Opened) {
@@ -72,12 +76,19 @@ func Scan(row Scanner, more ...any) (*Record, error) {
 		p.Started, p.Deadline = r.UpdatedAt, *deadline
 	}
 	if labels != nil {
-		var l [7]string
+		var l [10]string
 		err = json.Unmarshal(labels, &l)
 		in.Lock, in.Workflow, in.Step, in.WorkflowVersion, in.Source, in.OnBehalfOf, in.RepeatOf = l[0], l[1], l[2], l[3], l[4], l[5], l[6]
+		in.UndoOf, r.Fingerprint = l[7], l[9]
+		if count, absent := strconv.ParseInt(l[8], 10, 64); absent == nil {
+			in.ExpectCount = &count
+		}
 	}
 	if failure != nil && err == nil {
 		err = json.Unmarshal(failure, &p.Error, payload.Lenient)
+	}
+	if p.Error != nil && p.Expired {
+		p.Error.Message = cmp.Or(p.Error.Message, string(p.Error.Code))
 	}
 	if memory != nil && err == nil {
 		err = json.Unmarshal(memory, &p.Memory)
@@ -94,6 +105,7 @@ func (r *Record) Intent() schemas.Intent {
 	in.State, in.Revision, in.Attempts, in.Error = p.State, p.Revision, p.Attempts, p.Error
 	in.Result, in.ResultEncoding, in.ResultTruncated = p.Result.Value, p.Result.Encoding, p.Result.Truncated
 	in.Escalated, in.DoubleEffect = p.Memory.Escalated, p.Memory.DoubleEffect
+	in.ResultExpired, in.Approval = p.Expired, p.Memory.Approval.View()
 	in.ProviderKey, in.TaskID = r.ProviderKey(), p.Memory.Task
 	in.CreatedAt, in.UpdatedAt = in.CreatedAt.UTC(), r.UpdatedAt.UTC()
 	return in
@@ -106,6 +118,15 @@ func (r *Record) ProviderKey() string {
 	}
 	return r.Request.ID
 }
+
+// Bare is a tool's name without the route that ties it to one process.
+func Bare(tool string) string {
+	name, _, _ := strings.Cut(tool, "@")
+	return name
+}
+
+// UndoKey is the key of the intent that undoes another. semel.submit keeps the prefix for it.
+func UndoKey(id string) string { return "semel:undo:" + id }
 
 // NotFound is the one answer for an intent that does not exist or may not be seen.
 func NotFound() error { return schemas.Errorf(schemas.CodeNotFound, "there is no such intent") }

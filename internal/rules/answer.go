@@ -18,16 +18,20 @@ const (
 
 // Answer is what an attempt's own call came back with, in time or late.
 type Answer struct {
-	Claim int32
+	Checked
 	Reply tool.Reply
+	// Outage says that the provider is known to be failing as a whole, and Silence
+	// how long it is since it last answered any call properly.
+	Outage  bool
+	Silence time.Duration
 }
 
 func (a Answer) apply(d *decision) error {
 	reply := &a.Reply
 	if reply.Outcome == tool.Invalid {
-		return Blocked{a.Claim, failureOf(reply, schemas.FailureInvalidArgs)}.apply(d)
+		return Blocked{a.Checked, failureOf(reply, schemas.FailureInvalidArgs)}.apply(d)
 	}
-	d.Detail = schemas.Detail{Status: reply.Status, Message: payload.Message(reply.Message)}
+	d.Detail = schemas.Detail{Status: reply.Status, Message: payload.Message(reply.Message), Policy: a.Policy, Count: a.Count}
 	if !d.runs(a.Claim) {
 		return a.late(d)
 	}
@@ -58,11 +62,16 @@ func (a Answer) apply(d *decision) error {
 		d.follow(reply)
 	case tool.Deferred:
 		d.Cause = schemas.EventAttemptDeferred
-		d.Attempts--
+		if d.Attempts--; a.Outage {
+			d.Memory.Waits = 0 // the whole tool is backing off
+		}
 		d.wait(reply)
 	default:
-		d.Cause = schemas.EventAttemptInDoubt
+		if d.Cause = schemas.EventAttemptInDoubt; a.Outage && d.tool.Effect != schemas.Unsafe {
+			d.Memory.Spent = d.Attempts
+		}
 		d.doubt(failureOf(reply, schemas.FailureInDoubt), reply.Outcome != tool.Unclear, reply.RetryAfter)
+		d.Memory.Stranded = d.tool.Effect != schemas.Unsafe && !d.Memory.Resumed && Failing(reply) && a.Silence >= d.now.Sub(d.Memory.FirstSent)
 	}
 	return nil
 }
@@ -112,18 +121,15 @@ func (d *decision) doubt(why schemas.Failure, mayStillLand bool, retryAfter time
 }
 
 func (d *decision) rememberDoubt(mayStillLand bool) {
-	if d.tool.Effect == schemas.Read {
-		return
-	}
 	m := &d.Memory
-	if !m.inDoubt() {
+	if len(m.Doubts) == 0 {
 		m.Target = d.Target
 	}
 	m.Doubts = append(slices.Clone(m.Doubts), d.Revision)
 	m.FirstSent = cmp.Or(m.FirstSent, d.Started)
 	// A function can overrun its deadline, and send until it returns.
 	m.AbsentAfter = latest(d.Deadline, d.now).Add(d.tool.LandingTime())
-	if mayStillLand && d.tool.Effect != schemas.Keyed {
+	if mayStillLand && d.tool.Effect != schemas.Keyed && d.tool.Effect != schemas.Read {
 		m.LandsBy = m.AbsentAfter
 	}
 }
@@ -137,14 +143,20 @@ func (d *decision) accounted() {
 }
 
 // Lapse says that an attempt's worker stopped renewing its lease.
-type Lapse struct{ Claim int32 }
+type Lapse struct{ Checked }
 
 func (l Lapse) apply(d *decision) error {
 	if !d.runs(l.Claim) {
 		return ErrNoChange
 	}
 	why := schemas.Failure{Code: schemas.FailureLeaseLapsed, Message: "the worker stopped while the call may have been under way"}
-	d.Cause, d.Detail.Message = schemas.EventLeaseLapsed, why.Message
+	d.Cause, d.Detail.Message, d.Detail.Policy = schemas.EventLeaseLapsed, why.Message, l.Policy
+	if d.tool.Approvals > 0 && d.Memory.Approval == nil {
+		d.Detail.Message = "the worker stopped; nothing was sent, since nobody had approved it"
+		d.Attempts--
+		d.retry(0)
+		return nil
+	}
 	d.doubt(why, true, 0)
 	return nil
 }

@@ -29,9 +29,9 @@ func Decide(tool *schemas.Tool, before Progress, seen Observation, now time.Time
 	}
 	d.Started, d.Deadline, d.Target = time.Time{}, time.Time{}, 0
 	if d.State != schemas.Unknown {
-		d.Memory.Escalated, d.Memory.Probes = false, 0
+		d.Memory.Escalated, d.Memory.Probes, d.Memory.Stranded = false, 0, false
 	}
-	d.Publish = d.State != before.State && (d.State.Final() || d.State == schemas.Unknown) ||
+	d.Publish = d.State != before.State && d.State != schemas.Pending && d.State != schemas.Running ||
 		d.Memory.Escalated && !before.Memory.Escalated ||
 		d.Memory.DoubleEffect && !before.Memory.DoubleEffect
 	return d.Transition, nil
@@ -45,6 +45,8 @@ type decision struct {
 }
 
 func (d *decision) runs(claim int32) bool { return d.State == schemas.Running && d.Revision == claim }
+
+func (d *decision) inDoubt() bool { return InDoubt(d.tool, &d.Progress) }
 
 func (d *decision) hasAttempts() bool { return d.Attempts-d.Memory.Spent < d.tool.Retry.Attempts }
 
@@ -65,7 +67,7 @@ func (d *decision) retry(after time.Duration) {
 // giveUp is every exit but success. Doubt is sticky, so it turns them all to unknown.
 func (d *decision) giveUp(state schemas.State, why schemas.Failure) {
 	switch {
-	case d.Memory.inDoubt():
+	case d.inDoubt():
 		d.State, d.Error = schemas.Unknown, &why
 		d.Memory.Escalated = d.Memory.Escalated || d.tool.Probe == nil
 		d.probeAt(d.now)

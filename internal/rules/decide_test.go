@@ -42,7 +42,7 @@ func (in *intent) see(seen Observation) error {
 }
 
 func (in *intent) attempt(outcome tool.Outcome) {
-	_ = in.see(Answer{in.claim(), tool.Reply{Outcome: outcome}})
+	_ = in.see(Answer{Checked: Checked{Claim: in.claim()}, Reply: tool.Reply{Outcome: outcome}})
 }
 
 func (in *intent) probe(outcome tool.Outcome) {
@@ -65,7 +65,7 @@ func TestAKeyedRetryMustLandWithinTheKeysLife(t *testing.T) {
 	in.now = in.now.Add(time.Hour - in.tool.Timeout)
 	claim := in.claim()
 	why := Gate(&in.tool, &in.Progress, in.now)
-	if why == nil || in.see(Blocked{claim, *why}) != nil || in.State != schemas.Unknown || in.Attempts != 1 {
+	if why == nil || in.see(Blocked{Checked{Claim: claim}, *why}) != nil || in.State != schemas.Unknown || in.Attempts != 1 {
 		t.Fatalf("gate said %v, and left %+v", why, in.Progress)
 	}
 }
@@ -74,7 +74,7 @@ func TestACallThatOverranItsDeadlineStillGetsTimeToLand(t *testing.T) {
 	in := newIntent(schemas.Tool{Probe: &schemas.Probe{}})
 	claim := in.claim()
 	in.now = in.now.Add(time.Hour)
-	_ = in.see(Answer{Claim: claim})
+	_ = in.see(Answer{Checked: Checked{Claim: claim}})
 	if in.probe(tool.Refused); in.State != schemas.Unknown {
 		t.Fatalf("got %s", in.State)
 	}
@@ -118,8 +118,8 @@ func TestAnAttemptsOwnLateAnswerClearsItsDoubt(t *testing.T) {
 	} {
 		in := newIntent(schemas.Tool{})
 		claim := in.claim()
-		_ = in.see(Lapse{claim})
-		answer := Answer{claim, tool.Reply{Outcome: outcome}}
+		_ = in.see(Lapse{Checked{Claim: claim}})
+		answer := Answer{Checked: Checked{Claim: claim}, Reply: tool.Reply{Outcome: outcome}}
 		if _ = in.see(answer); in.State != want {
 			t.Errorf("outcome %d: got %s, want %s", outcome, in.State, want)
 		}
@@ -151,7 +151,7 @@ func TestNoHistoryDoublesAnUnsafeEffectOrReportsOneAsNothing(t *testing.T) {
 			case in.State == schemas.Pending:
 				claim := in.claim()
 				if why := Gate(&in.tool, &in.Progress, in.now); why != nil {
-					_ = in.see(Blocked{claim, *why})
+					_ = in.see(Blocked{Checked{Claim: claim}, *why})
 					continue
 				}
 				outcome := tool.Outcome(random.IntN(int(tool.Invalid)))
@@ -162,8 +162,8 @@ func TestNoHistoryDoublesAnUnsafeEffectOrReportsOneAsNothing(t *testing.T) {
 					}
 					effects[effect]++
 				}
-				if answer := (Answer{claim, tool.Reply{Outcome: outcome}}); random.IntN(3) == 0 {
-					_, unheard = in.see(Lapse{claim}), append(unheard, answer)
+				if answer := (Answer{Checked: Checked{Claim: claim}, Reply: tool.Reply{Outcome: outcome}}); random.IntN(3) == 0 {
+					_, unheard = in.see(Lapse{Checked{Claim: claim}}), append(unheard, answer)
 				} else {
 					_ = in.see(answer)
 				}

@@ -20,7 +20,7 @@ func (a Answer) late(d *decision) error {
 	case tool.Deferred:
 		return d.lateInaction(a.Claim, schemas.EventAttemptDeferred, failureOf(&a.Reply, schemas.FailureDeferred), false)
 	case tool.Partial, tool.Started:
-		if !slices.Contains(d.Memory.Doubts, a.Claim) || d.State == schemas.Running {
+		if !d.doubts(a.Claim) {
 			return ErrNoChange
 		} else if a.Reply.Outcome == tool.Started {
 			d.follow(&a.Reply)
@@ -33,6 +33,11 @@ func (a Answer) late(d *decision) error {
 	default:
 		return ErrNoChange
 	}
+}
+
+// doubts reports whether news of an attempt that was given up can still change anything.
+func (d *decision) doubts(claim int32) bool {
+	return d.inDoubt() && slices.Contains(d.Memory.Doubts, claim) && d.State != schemas.Running
 }
 
 // lateSuccess commits from any state: the effect is a fact.
@@ -62,7 +67,7 @@ func (d *decision) lateSuccess(claim int32, reply *tool.Reply) error {
 // lateInaction clears the doubt over an attempt that turns out to have done nothing.
 // While another attempt runs it is dropped, since a new revision would unseat that one.
 func (d *decision) lateInaction(claim int32, cause schemas.EventType, why schemas.Failure, final bool) error {
-	if !slices.Contains(d.Memory.Doubts, claim) || d.State == schemas.Running {
+	if !d.doubts(claim) {
 		return ErrNoChange
 	}
 	d.Cause, d.Detail.Late, d.Detail.Message = cause, true, why.Message
@@ -71,7 +76,7 @@ func (d *decision) lateInaction(claim int32, cause schemas.EventType, why schema
 	if cause != schemas.EventAttemptRefused {
 		d.Attempts--
 	}
-	if final || d.Memory.Stopped || d.State == schemas.Unknown && d.Memory.inDoubt() {
+	if final || d.Memory.Stopped || d.State == schemas.Unknown && d.inDoubt() {
 		d.giveUp(schemas.Failed, why)
 		return nil
 	}

@@ -13,11 +13,9 @@ import (
 // Order is who asked for a change, and why.
 type Order struct{ Subject, Reason string }
 
-const maxReasonLength = 2000
-
 func (o Order) note(d *decision, cause schemas.EventType) error {
 	d.Cause, d.Detail = cause, schemas.Detail{Subject: o.Subject, Reason: o.Reason}
-	return cmp.Or(payload.CheckText("subject", o.Subject, schemas.MaxNameLength), payload.CheckText("reason", o.Reason, maxReasonLength))
+	return cmp.Or(payload.CheckText("subject", o.Subject, schemas.MaxNameLength), payload.CheckText("reason", o.Reason, schemas.MaxReasonLength))
 }
 
 // Cancel stops an intent from being sent again.
@@ -38,7 +36,7 @@ func (c Cancel) apply(d *decision) error {
 	if err := c.note(d, schemas.EventCancelRequested); err != nil {
 		return err
 	}
-	d.Memory.Stopped = d.Memory.inDoubt()
+	d.Memory.Stopped = d.inDoubt()
 	d.giveUp(schemas.Canceled, schemas.Failure{
 		Code: schemas.FailureCancelInDoubt, Message: "it will not be sent again, but an earlier attempt may have acted",
 	})
@@ -81,15 +79,21 @@ func (r Resolve) apply(d *decision) error {
 	return nil
 }
 
-// Retry runs a failed intent again.
-type Retry struct{ Order }
+// Retry runs a failed intent again. Args are its own, for when sensitive ones have been erased.
+type Retry struct {
+	Order
+	Args []byte
+}
 
-func (r Retry) apply(d *decision) error {
+func (r Retry) apply(d *decision) (err error) {
 	if d.State != schemas.Failed {
 		return schemas.Errorf(schemas.CodeWrongState, "only a failed intent can be retried; this one is %s", d.State)
 	}
 	if d.Error.Effect == schemas.EffectPartial {
 		return schemas.Errorf(schemas.CodeWrongState, "part of it was done, so it cannot run again whole; submit the rest under a new key")
+	}
+	if d.Expired {
+		return schemas.Errorf(schemas.CodeWrongState, "retention has removed its arguments; submit it under a new key")
 	}
 	if err := r.note(d, schemas.EventRetried); err != nil {
 		return err
@@ -99,14 +103,17 @@ func (r Retry) apply(d *decision) error {
 	if d.Memory.Overridden = d.Memory.Overridden || d.Error.Effect != schemas.EffectNone; !d.Memory.Overridden {
 		d.Memory.KeySince, d.Memory.FirstSent = d.Revision+1, time.Time{}
 	}
-	d.reopen()
-	return nil
+	if d.reopen(); r.Args != nil {
+		d.Args, err = payload.Args(r.Args)
+	}
+	return err
 }
 
 func (d *decision) reopen() {
 	m := &d.Memory
 	m.Reopened, m.Spent, m.Waits = d.now, d.Attempts, 0
-	m.Stopped, m.Errored, m.Task = false, false, ""
+	m.Stopped, m.Errored, m.Task, m.Resumed = false, false, "", false
+	m.Approval = nil // it was for the earlier run
 	d.Error = nil
 	d.retry(0)
 }

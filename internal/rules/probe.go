@@ -76,7 +76,7 @@ func (p Probed) apply(d *decision) error {
 
 // creditDoubt commits on the word of a probe or a person.
 func (d *decision) creditDoubt(result Result) {
-	if d.Memory.inDoubt() {
+	if len(d.Memory.Doubts) > 0 {
 		d.Memory.Acted = d.Memory.Doubts[len(d.Memory.Doubts)-1]
 	}
 	d.accounted()
@@ -88,6 +88,9 @@ func (d *decision) absent() {
 	if d.Memory.Errored {
 		d.giveUp(schemas.Failed, *d.Error) // the tool's own words, now known to be the whole story
 		return
+	}
+	if d.Memory.Stranded {
+		d.freshAttempts()
 	}
 	if d.Memory.Stopped || !d.hasAttempts() {
 		d.giveUp(schemas.Failed, schemas.Failure{Code: schemas.FailureAbsent, Message: "the provider has no trace of it, and no attempt is left"})

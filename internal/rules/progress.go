@@ -25,6 +25,9 @@ type Progress struct {
 	Target            int32
 	// Seed spreads the retries of different intents.
 	Seed int64
+	// Submitter may not approve, and Expired says that retention has taken the payloads.
+	Submitter string
+	Expired   bool
 }
 
 // Result is a tool's answer, ready to store.
@@ -37,7 +40,7 @@ type Result struct {
 // Memory is what later decisions need to know of earlier ones. It is stored as
 // JSON, so its names are part of the database format. A plain success leaves it zero.
 type Memory struct {
-	// Doubts are the claims of write attempts that may have acted.
+	// Doubts are the claims of attempts that may have acted.
 	Doubts []int32 `json:"doubts,omitempty"`
 	// Target is the digest of where, and as whom, those attempts were sent.
 	Target int32 `json:"target,omitzero"`
@@ -59,6 +62,12 @@ type Memory struct {
 	Reopened time.Time `json:"reopened,omitzero"`
 	Spent    int32     `json:"spent,omitzero"`
 
+	Approval *Approval `json:"approval,omitzero"`
+	// Stranded says that its attempts ran out while the provider answered nobody, and
+	// Resumed that it has had fresh ones for that.
+	Stranded bool `json:"stranded,omitzero"`
+	Resumed  bool `json:"resumed,omitzero"`
+
 	Waits  int32 `json:"waits,omitzero"`  // deferrals in a row
 	Probes int32 `json:"probes,omitzero"` // probes since the last attempt
 
@@ -70,7 +79,11 @@ type Memory struct {
 	DoubleEffect bool `json:"double_effect,omitzero"`
 }
 
-func (m *Memory) inDoubt() bool { return len(m.Doubts) > 0 }
+// InDoubt reports whether an earlier attempt may have acted. A read's doubts are kept
+// too, in case its tool is later declared a write.
+func InDoubt(tool *schemas.Tool, p *Progress) bool {
+	return len(p.Memory.Doubts) > 0 && tool.Effect != schemas.Read
+}
 
 // Following reports whether the provider is at work on a task, with no worker waiting for it.
 func (p *Progress) Following() bool { return p.State == schemas.Running && p.Memory.Task != "" }
@@ -91,6 +104,8 @@ type Transition struct {
 	Ended time.Time
 	// Publish says that consumers are told.
 	Publish bool
+	// Args are the arguments that a person's retry came with.
+	Args []byte
 	// Witness, if set, is the target at which the tool's probe should find this intent.
 	Witness *int32
 }

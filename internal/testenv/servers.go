@@ -3,6 +3,7 @@ package testenv
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -31,6 +32,8 @@ var (
 // Main runs a package's tests beside a Postgres of their own.
 func Main(m *testing.M) {
 	serveMCPIfAsked()
+	// These tests mostly wait, so more of them run at once than there are cores. -parallel overrides it.
+	_ = flag.Set("test.parallel", "6")
 	if err := withPostgres(m); err != nil {
 		fmt.Fprintln(os.Stderr, "these tests need Postgres:", err)
 		os.Exit(1)

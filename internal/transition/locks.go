@@ -14,13 +14,13 @@ insert into semel.locks (id) select distinct unnest($1::bigint[]) order by 1
 on conflict (id) do update set holder = null where false`
 
 // Gives each vacant lock to the head of its queue, and wakes the head if it was
-// parked. $2 are holders that have just finished, and $3 when their calls can no longer land.
+// parked. $2 are holders that have just left the queue, and $3 when their calls can no longer land.
 const admitSQL = `
 with vacant as (
 	select id, case when holder is null then held_until
 		else ($3::timestamptz[])[array_position($2::bigint[], holder)] end as held_until
 	from semel.locks l
-	where id = any ($1::bigint[]) and (holder is null or (select true from semel.outbox o where o.seq = l.holder) is null)
+	where id = any ($1::bigint[]) and (holder is null or (select true from semel.outbox o where o.seq = l.holder and num_nonnulls(o.turn) = 1) is null)
 	offset 0
 ), next as materialized (
 	select id, case when held_until > now() then held_until end as held_until,
@@ -35,7 +35,7 @@ with vacant as (
 	on conflict (id) do update set holder = excluded.holder, held_until = excluded.held_until
 ), woken as (
 	update semel.outbox set dispatch = dispatch + 1, sent_at = case when $4 then now() end, due = case when not $4 then now() end
-	where seq = any (array(select holder from next)) and state = 'pending' and num_nonnulls(due, sent_at) = 0
+	where seq = any (array(select holder from next)) and state = 'pending' and num_nonnulls(due, sent_at, held) = 0
 	returning *
 )
 select ` + handoff.WorkColumns + ` from woken where $4`

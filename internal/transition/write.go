@@ -31,13 +31,16 @@ with finished as (
 	returning seq
 ), moved as (
 	update semel.outbox o
-	set (state, revision, attempts, due, probe_at) = (
+	set (state, revision, attempts, due, probe_at, queue, turn) = (
 			select n.state, o.revision + 1, n.attempts, case when n.state = 'pending' then n.due end,
-				case when n.state <> 'pending' then coalesce(n.due, 'infinity') end
+				case when n.state <> 'pending' then coalesce(n.due, 'infinity') end,
+				case when n.state = 'running' then o.queue end,
+				-- One that waits for approval, or after it for its time, is in no lock's queue.
+				case when o.lock_id is not null and n.state <> 'awaiting_approval' then
+					coalesce(o.turn, case when n.state <> 'pending' or n.due <= now() then nextval('semel.intent_seq') end) end
 			from (select ($6::text[])[i]::semel.state as state, ($5::int[])[i] as attempts, ($7::timestamptz[])[i] as due
 				from width_bucket(o.seq, $1::bigint[]) i) n),
-		turn = case when lock_id is not null then coalesce(turn, nextval('semel.intent_seq')) end,
-		sent_at = null, lease = null, started_at = null, deadline = null, target = null
+		held = null, sent_at = null, lease = null, started_at = null, deadline = null, target = null
 	where o.seq = any ($3::bigint[]) and o.revision + 1 = ($4::int[])[width_bucket(o.seq, $1::bigint[])]
 	returning seq
 ), appended as (
@@ -52,6 +55,8 @@ with finished as (
 			unnest($14::text[]) as detail, unnest($15::text[]) as memory, unnest($16::text[]) as witness) t
 	where seq in (select seq from finished union all select seq from moved) is true
 	returning intent, revision
+), unsealed as (
+	insert into semel.unsealed (kind, intents, numbers) select 2, array_agg(intent), array_agg(revision) from appended having count(*) > 0
 ), queued as (
 	insert into semel.result_outbox (due, weight, intents, revisions)
 	select now() + $18::interval, $19::int, array_agg(intent), array_agg(revision) from appended
@@ -66,6 +71,9 @@ const reopenSQL = `
 insert into semel.outbox (seq, version, tool, state, revision, attempts, dispatch, lock_id)
 select seq, version, tool, state, revision, attempts, revision << 16, lock_id from semel.ledger
 where seq = $1 and revision = $2 on conflict do nothing`
+
+// What semel.retake_guard and semel.restore_args raise.
+var reopenRefusals = map[string]schemas.Code{"23P01": schemas.CodeWrongState, "22023": schemas.CodeInvalidArgs}
 
 // write commits changes and fills in the ones that passed the fence.
 func (w *Writer) write(ctx context.Context, changes []*change) error {
@@ -94,7 +102,8 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 	if only := changes[0]; only.before.Progress.State.Final() {
 		b.Queue(`select from semel.intents where seq = $1 for no key update`, only.before.Seq)
 		if only.next.State == schemas.Pending {
-			b.Queue(`select semel.retake_guard(seq) from semel.ledger where seq = $1 and revision = $2`, only.before.Seq, only.before.Progress.Revision)
+			b.Queue(`select semel.retake_guard(seq), semel.restore_args(seq, nullif($3::text, '')::json) from semel.ledger where seq = $1 and revision = $2`,
+				only.before.Seq, only.before.Progress.Revision, string(only.next.Args))
 		}
 		b.Queue(reopenSQL, only.before.Seq, only.before.Progress.Revision)
 	}
@@ -107,9 +116,8 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 		b.Queue(handoff.Notify)
 	}
 	if err := pg.Commit(ctx, w.pool, b); err != nil {
-		const exclusionViolation = "23P01" // raised by semel.retake_guard
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == exclusionViolation {
-			return schemas.Errorf(schemas.CodeWrongState, "%s", refusal.Message)
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && reopenRefusals[refusal.Code] != "" && changes[0].before.Progress.State.Final() {
+			return schemas.Errorf(reopenRefusals[refusal.Code], "%s", refusal.Message)
 		}
 		return fmt.Errorf("record transitions: %w", err)
 	}
@@ -144,7 +152,7 @@ type columns struct {
 	due, started                         pgtype.FlatArray[pgtype.Timestamptz]
 	weight                               int
 
-	// Of the finished intents that have a lock.
+	// Of the intents that leave a lock's queue.
 	locks, holders []int64
 	landsBy        pgtype.FlatArray[pgtype.Timestamptz]
 }
@@ -152,9 +160,12 @@ type columns struct {
 func (cols *columns) add(c *change) error {
 	seq, t := c.before.Seq, &c.next
 	cols.seqs, cols.weight = append(cols.seqs, seq), cols.weight+c.weight()
-	if !t.State.Final() {
+	if t.State.Final() {
+		cols.finished = append(cols.finished, seq)
+	} else {
 		cols.moved = append(cols.moved, seq)
-	} else if cols.finished = append(cols.finished, seq); c.before.LockID != nil {
+	}
+	if c.before.LockID != nil && (t.State.Final() || t.State == schemas.AwaitingApproval) {
 		cols.locks, cols.holders = append(cols.locks, *c.before.LockID), append(cols.holders, seq)
 		cols.landsBy = append(cols.landsBy, nullable(t.Memory.LandsBy))
 	}

@@ -5,7 +5,7 @@
 -- after a duplicate or a key_conflict, seq names the first intent.
 create type semel.receipt as (
     n integer, outcome text, message text, fields text, seq bigint, id uuid, key text, version integer,
-    lock text, lock_id bigint, guard uuid, repeat_of uuid, created_at timestamptz
+    lock text, lock_id bigint, guard uuid, repeat_of uuid, created_at timestamptz, masked text
 );
 
 -- Gives each new intent its guard, or makes its key an alias of the guard's holder.
@@ -32,7 +32,7 @@ begin
             update semel.guards set intent = loser.seq where id = loser.guard;
         else
             delete from semel.outbox where seq = loser.seq;
-            update semel.intents set alias_of = holder, args = null, metadata = null where seq = loser.seq;
+            update semel.intents set alias_of = holder, args = null, metadata = null, fingerprint = null where seq = loser.seq;
             aliases := aliases || loser.seq;
         end if;
     end loop;
@@ -41,7 +41,8 @@ end $$;
 
 -- Compares each request that met an existing key with that key's intent, under
 -- the rules that the intent was accepted with, and records the meeting. A refusal
--- by today's rules gives way to this: the same key gets the same answer.
+-- by today's schema gives way to this: the same key gets the same answer. One by the
+-- policy does not, and is recorded too; its fields hold the decision.
 create function semel.compare(receipts semel.receipt[], aliases bigint[], tools text[], args json[],
                               sources text[], subjects text[]) returns setof semel.receipt
 language plpgsql as $$
@@ -51,10 +52,8 @@ begin
         select r.*, first.seq as first_seq, first.key as first_key, first.id as first_id,
                case when first.seq is null then null
                     when semel.bare(first.tool) <> semel.bare(r.tool) then array['tool']
-                    when first.args::text = r.args::text then null
-                    else (select semel.differences(semel.comparable(first.args::jsonb, v.identity),
-                                                   semel.comparable(r.args::jsonb, v.identity))
-                          from semel.tool_versions v where v.id = first.version)
+                    when first.fingerprint is null and first.args::text = r.args::text then null
+                    else semel.mismatch(first.seq, r.args)
                end as differ,
                first.seq is null and r.outcome = 'created'
                    and (select true from semel.intents i where i.seq = r.seq) is null as vanished
@@ -62,29 +61,36 @@ begin
               from (select unnest(receipts) as receipt, unnest(tools) as tool, unnest(compare.args) as args,
                            unnest(sources) as source, unnest(subjects) as subject) x) r
         left join lateral (
-            select i.seq, i.id, i.key, i.tool, i.args, i.version from semel.intents i
+            select i.seq, i.id, i.key, i.tool, i.args, i.fingerprint from semel.intents i
             where i.seq = (select nullif(coalesce(k.alias_of, k.seq), r.seq) from semel.intents k where k.id = r.id)
             offset 0) first on true
     ), recorded as (
-        insert into semel.resubmissions
+        insert into semel.resubmissions (intent, at, conflict, key, source, subject, fields, denied)
         select first_seq, clock_timestamp(), differ is not null, nullif(key, first_key),
-               nullif(source, ''), nullif(subject, ''), differ
+               nullif(source, ''), nullif(subject, ''), differ, fields::json
         from compared where first_seq is not null
+        returning intent, n
+    ), queued as (
+        insert into semel.unsealed (kind, intents, numbers)
+        select 3, array_agg(intent), array_agg(n) from recorded having count(*) > 0
     ), nudged as (
         insert into semel.nudges
         select first_seq from compared c
         where first_seq is not null and differ is null
-          and (select isfinite(o.probe_at) from semel.outbox o where o.seq = c.first_seq)
+          and (select isfinite(o.probe_at) and o.state <> 'awaiting_approval' from semel.outbox o where o.seq = c.first_seq)
     ), unused as (
         -- A refused key stays free.
         delete from semel.intents
         where seq = any (aliases) and id not in (select id from compared where first_seq is not null and differ is null)
     )
     select n,
-           case when differ is not null then 'key_conflict' when first_seq is not null then 'duplicate'
+           case when outcome = 'denied' then outcome
+                when differ is not null then 'key_conflict' when first_seq is not null then 'duplicate'
                 when vanished then 'unavailable' else outcome end,
            case when vanished then 'the key was being removed; submit it again'
                 when first_seq is null then message
+                when outcome = 'denied' then
+                    message || '. This key already names an earlier intent, which may have taken effect; this refusal does not undo it'
                 when differ is null then null
                 when key = first_key then
                     format('this key already names intent %s, which differs in: %s. Send the first request again to get its result',
@@ -94,18 +100,21 @@ begin
                            first_id, array_to_string(differ, ', '))
            end,
            to_json(differ)::text, coalesce(first_seq, seq), coalesce(first_id, id), key, version,
-           lock, lock_id, guard, repeat_of, created_at
+           lock, lock_id, guard, repeat_of, created_at, masked
     from compared;
 end $$;
 
 -- Every way in ends here. Arrays hold one element per request; an empty string or a
--- null array means "not given". Callers have checked sizes and syntax. A refusal says
--- why the arguments will not do for a new intent. direct says that the caller
--- publishes the new rows itself as soon as this commits.
+-- null array means "not given". Callers have checked sizes and syntax. direct says that
+-- the caller publishes the new rows itself as soon as this commits. Rare things travel
+-- together, as an object with any of:
+--   refusal, message, decision  why the request will not do for a new intent
+--   invented_key, expect_count, undo_of, dry_run
+--   hold                        the caller is about to ask for its approval
 create function semel.submit(
     tenants text[], tools text[], keys text[], args json[], workflows text[], steps text[], locks text[],
     run_ats text[], repeats text[], metadata text[], sources text[], workflow_versions text[],
-    on_behalf_ofs text[], subjects text[], tokens text[], refusals text[], invented_keys text[], direct boolean
+    on_behalf_ofs text[], subjects text[], tokens text[], extras text[], direct boolean
 ) returns setof semel.receipt
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -121,6 +130,9 @@ declare
     intents     semel.intents[];
     receipt     semel.receipt;
     receipts    semel.receipt[];
+    extra       jsonb;
+    secrets     semel.secrets[];
+    held        bigint[];
     guarded     boolean := false;
     stored      integer;
     aliases     bigint[] := '{}';
@@ -139,7 +151,7 @@ begin
 
         intent := row(nextval('semel.intent_seq'), moment, tool.version, null, tenants[n], keys[n], tools[n], args[n],
                       null, null, null, null, null, null, null, nullif(subjects[n], ''), nullif(tokens[n], '')::uuid,
-                      null, null, null, null, null)::semel.intents;
+                      null, null, null, null, null, null, null, null)::semel.intents;
         if coalesce(workflows, steps, locks, run_ats, metadata, sources, workflow_versions, on_behalf_ofs) is not null then
             intent.workflow := nullif(workflows[n], '');
             intent.step := nullif(steps[n], '');
@@ -149,6 +161,14 @@ begin
             intent.source := nullif(sources[n], '');
             intent.workflow_version := nullif(workflow_versions[n], '');
             intent.on_behalf_of := nullif(on_behalf_ofs[n], '');
+        end if;
+        if extras is not null then
+            extra := nullif(extras[n], '')::jsonb;
+            intent.expect_count := extra ->> 'expect_count';
+            intent.undo_of := extra ->> 'undo_of';
+            if extra ? 'hold' then
+                held := held || intent.seq;
+            end if;
         end if;
         if (ascii(intent.key) between 33 and 126) is not true then -- so it may be blank
             intent.key := semel.key_of(intent.key, intent.workflow, intent.step, intent.tool, tool.keyless);
@@ -160,11 +180,16 @@ begin
         elsif intent.key is null then
             derived := semel.refusal('missing_key',
                 'give a key that names this action, or both workflow and step; send the same one on every retry');
-        elsif refusals[n] <> '' then
-            derived := semel.refusal('invalid_args', refusals[n]);
-        elsif tool.derives or repeats[n] <> '' or invented_keys[n] <> '' then
+        elsif extra ? 'refusal' then
+            derived := semel.refusal(extra ->> 'refusal', extra ->> 'message');
+        elsif starts_with(intent.key, 'semel:undo:') and intent.undo_of is null then
+            derived := semel.refusal('invalid_request', 'keys that start with semel:undo: are kept for undo');
+        elsif tool.derives and intent.expect_count is null and tool.identity ? 'exact' and (extra ? 'dry_run') is not true then
+            derived := semel.refusal('invalid_request',
+                format('the tool %s needs expect_count: how many things the call should affect. A dry run tells', intent.tool));
+        elsif tool.derives or repeats[n] <> '' or extra ? 'invented_key' then
             derived := semel.derive(tool.identity, intent.tenant, intent.tool, intent.workflow, intent.args, intent.lock,
-                                    nullif(repeats[n], ''), invented_keys[n] <> '');
+                                    nullif(repeats[n], ''), extra ? 'invented_key');
             intent.lock := coalesce(intent.lock, derived.lock);
             intent.guard := derived.guard;
             intent.repeat_of := derived.repeat_of;
@@ -181,28 +206,42 @@ begin
             intent.lock_id := ('x' || encode(semel.digest(intent.tenant, intent.lock), 'hex'))::bit(64)::bigint;
         end if;
 
+        if derived.masked is not null then
+            secrets := secrets || row(intent.seq, moment + make_interval(secs => (tool.identity ->> 'erase_after')::float8), intent.args)::semel.secrets;
+            intent.fingerprint := semel.fingerprint(intent.id, intent.args, tool.identity);
+            intent.args := derived.masked;
+            intent.lock := coalesce(derived.shown_lock, intent.lock);
+        end if;
+
         if derived.refusal is null then
             intents := array_append(intents, intent);
         end if;
-        receipts[n] := row(n, coalesce(derived.refusal, 'created'), derived.message, null, intent.seq, intent.id, intent.key,
-                           intent.version, intent.lock, intent.lock_id, intent.guard, intent.repeat_of, moment)::semel.receipt;
+        receipts[n] := row(n, coalesce(derived.refusal, 'created'), derived.message, extra ->> 'decision', intent.seq, intent.id, intent.key,
+                           intent.version, intent.lock, intent.lock_id, intent.guard, intent.repeat_of, moment, derived.masked::text)::semel.receipt;
     end loop;
 
     with inserted as (
         -- In id order, so that two batches with the same keys cannot deadlock.
         insert into semel.intents select * from unnest(intents) order by id, seq
         on conflict (id) do nothing
-        returning seq, version, intents.tool, lock_id, case when run_at > moment then run_at end as later
+        -- If the caller never gets to ask for a held intent's approval, a dispatcher does.
+        returning seq, version, intents.tool, lock_id,
+                  greatest(case when run_at > moment then run_at end, case when seq = any (held) then moment + interval '5 seconds' end) as later
+    ), queued as (
+        insert into semel.outbox (seq, version, tool, state, revision, attempts, dispatch, due, sent_at, lock_id, turn)
+        select seq, version, i.tool, 'pending', 1, 0, 1,
+               coalesce(later, case when not direct then moment end), case when direct and later is null then moment end,
+               lock_id, case when later is null and lock_id is not null then seq end
+        from inserted i
     )
-    insert into semel.outbox (seq, version, tool, state, revision, attempts, dispatch, due, sent_at, lock_id, turn)
-    select seq, version, i.tool, 'pending', 1, 0, 1,
-           coalesce(later, case when not direct then moment end), case when direct and later is null then moment end,
-           lock_id, case when later is null and lock_id is not null then seq end
-    from inserted i;
-    get diagnostics stored = row_count;
+    insert into semel.unsealed as u (kind, intents) select 1, array_agg(seq) from inserted having count(*) > 0
+    returning cardinality(u.intents) into stored;
 
     if guarded then
         aliases := semel.take_guards(receipts);
+    end if;
+    if secrets is not null then
+        insert into semel.secrets select * from unnest(secrets) s where (select true from semel.outbox o where o.seq = s.intent);
     end if;
     if stored = cardinality(tools) and cardinality(aliases) = 0 then
         foreach receipt in array receipts loop
@@ -267,6 +306,7 @@ create function semel.enqueue(
     workflow text default null, step text default null, lock text default null, run_at timestamptz default null,
     repeat_of text default null, metadata jsonb default null, source text default null,
     workflow_version text default null, on_behalf_of text default null, on_conflict text default 'raise',
+    expect_count bigint default null,
     out id uuid, out state text, out duplicate boolean
 )
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -281,6 +321,7 @@ declare
                       length(workflow_version), length(on_behalf_of)) > 255
             then 'tool, workflow, step, lock, repeat_of, source, workflow_version and on_behalf_of have a limit of 255 characters'
         when run_at < '0001-01-02Z' or run_at > '9999-12-30Z' then 'run_at must lie in the years 1 to 9999'
+        when expect_count < 0 then 'expect_count cannot be negative'
     end;
 begin
     if problem is not null then
@@ -299,7 +340,8 @@ begin
         array[semel.checked_object('args', 'invalid_args', coalesce(nullif(args, 'null'), '{}'), 1048576)::json],
         array[workflow], array[step], array[lock], array[to_json(run_at) #>> '{}'], array[repeat_of],
         array[semel.checked_object('metadata', 'invalid_request', nullif(metadata, 'null'), 65536)],
-        array[source], array[workflow_version], array[on_behalf_of], array[caller::text], null, null, null, false);
+        array[source], array[workflow_version], array[on_behalf_of], array[caller::text], null,
+        case when expect_count is not null then array[json_build_object('expect_count', expect_count)::text] end, false);
 
     id := receipt.id;
     duplicate := receipt.outcome = 'duplicate';
@@ -321,6 +363,22 @@ create function semel.state_of(intent bigint) returns text
 language plpgsql stable set enable_seqscan = off set jit = off as $$
 begin
     return (select l.state from semel.ledger l where l.seq = intent);
+end $$;
+
+-- Roles that could call an earlier semel.enqueue can call this one.
+do $$
+declare
+    newest regprocedure := (select max(oid) from pg_proc where pronamespace = 'semel'::regnamespace and proname = 'enqueue' and 'expect_count' = any (proargnames));
+    old    record;
+    member oid;
+begin
+    for old in select oid::regprocedure as name, proacl from pg_proc
+               where pronamespace = 'semel'::regnamespace and proname = 'enqueue' and oid <> newest loop
+        for member in select grantee from aclexplode(old.proacl) where grantee <> 0 loop
+            execute format('grant execute on function %s to %s', newest, member::regrole);
+        end loop;
+        execute format('drop function %s', old.name);
+    end loop;
 end $$;
 
 revoke all on all functions in schema semel from public;

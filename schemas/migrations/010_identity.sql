@@ -1,6 +1,7 @@
 -- Identity: what a key, an equal request, a lock name and a unique action are.
 -- A tool's rules arrive as tool_versions.identity:
---   {ignore: [part], timestamps: [part], requires: [part], lock: [part], unique: [part], within: seconds}
+--   {ignore: [part], timestamps: [part], requires: [part], lock: [part], unique: [part], within: seconds,
+--    sensitive: [part], erase_after: seconds, exact: whether a request must state its count}
 -- where a part is {text}, {name} of a request field, or {name, path} of an argument.
 -- The loops go over subscripts because PL/pgSQL runs those without starting a query.
 
@@ -134,11 +135,110 @@ begin
     return encode(sha256(convert_to(coalesce(members, value)::text, 'UTF8')), 'hex');
 end $$;
 
-create type semel.derived as (refusal text, message text, lock text, guard uuid, repeat_of uuid);
+-- Replaces what a path leads to. A path goes on into every element of a list, unless it names one.
+create function semel.mask(value jsonb, path text[]) returns jsonb
+language plpgsql immutable as $$
+begin
+    if cardinality(path) = 0 then
+        return case when value = 'null' then value else '"***"' end;
+    elsif jsonb_typeof(value) = 'object' and value ? path[1] then
+        return jsonb_set(value, path[1:1], semel.mask(value -> path[1], path[2:]));
+    elsif jsonb_typeof(value) = 'array' then
+        return (select coalesce(jsonb_agg(case when path[1] !~ '^\d+$' then semel.mask(e, path)
+                                               when path[1] = (n - 1)::text then semel.mask(e, path[2:]) else e end order by n), '[]')
+                from jsonb_array_elements(value) with ordinality x (e, n));
+    end if;
+    return value;
+end $$;
+
+create function semel.masked(args jsonb, identity jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+    for n in 0 .. coalesce(jsonb_array_length(identity -> 'sensitive'), 0) - 1 loop
+        args := semel.mask(args, (identity -> 'sensitive' -> n ->> 'path')::text[]);
+    end loop;
+    return args;
+end $$;
+
+-- Equal for equal arguments of one intent. jsonb prints equal values alike, but for zeros
+-- at the end of a fraction; the pattern takes strings whole, so that it drops only those.
+create function semel.fingerprint(intent uuid, args json, identity jsonb) returns uuid
+language plpgsql stable as $$
+declare
+    written text := semel.comparable(args::jsonb, identity);
+begin
+    if written ~ '\.\d*0[],}]' then
+        written := regexp_replace(written, '("(?:[^"\\]|\\.)*")|\.0+([],}])|(\.\d*[1-9])0+([],}])', '\1\2\3\4', 'g');
+    end if;
+    return semel.digest_uuid(semel.digest(intent::text, written));
+end $$;
+
+-- Where arguments differ from an intent's, as exactly as what is left of those allows; null if they are equal.
+create function semel.mismatch(intent bigint, args json) returns text[]
+language plpgsql stable as $$
+declare
+    first record;
+begin
+    select i.id, i.args, i.fingerprint, (select v.identity from semel.tool_versions v where v.id = i.version),
+           case when i.fingerprint is null then i.args else (select s.args from semel.secrets s where s.intent = i.seq) end as whole
+    into first from semel.intents i where i.seq = mismatch.intent;
+    if first.whole is not null then
+        return semel.differences(semel.comparable(first.whole::jsonb, first.identity), semel.comparable(args::jsonb, first.identity));
+    elsif first.fingerprint = semel.fingerprint(first.id, args, first.identity) then
+        return null;
+    elsif first.args is null then
+        return '{args}';
+    end if;
+    return coalesce(
+        semel.differences(semel.comparable(first.args::jsonb, first.identity),
+                          semel.comparable(semel.masked(args::jsonb, first.identity), first.identity)),
+        array(select part ->> 'name' from jsonb_array_elements(first.identity -> 'sensitive') part));
+end $$;
+
+-- Before a failed intent runs again: checks that its arguments are whole, or that given are the same.
+create function semel.restore_args(intent bigint, given json) returns void
+language plpgsql as $$
+declare
+    differ text[] := case when given is not null then semel.mismatch(intent, given) end;
+begin
+    if differ is not null then
+        raise invalid_parameter_value using message = 'args differ from the intent''s in: ' || array_to_string(differ, ', ');
+    elsif (select i.fingerprint is null from semel.intents i where i.seq = restore_args.intent)
+          or exists (select from semel.secrets s where s.intent = restore_args.intent) then
+        return;
+    elsif given is null then
+        raise invalid_parameter_value using message = 'the intent''s sensitive arguments have been erased; give all its arguments again, as args';
+    end if;
+    insert into semel.secrets values (restore_args.intent, now(), given);
+end $$;
+
+-- The name of a lock, or why the arguments do not give one.
+create function semel.lock_name(parts jsonb, args jsonb, tenant text, tool text, workflow text, out name text, out missing text)
+language plpgsql stable as $$
+declare
+    part jsonb;
+begin
+    name := '';
+    for n in 0 .. jsonb_array_length(parts) - 1 loop
+        part := parts -> n;
+        name := name || case
+            when part ? 'text' then part ->> 'text'
+            when part ? 'path' then semel.spelling(args #> (part ->> 'path')::text[])
+            else case part ->> 'name' when 'tool' then tool when 'tenant' then tenant else workflow end
+        end;
+        if name is null then
+            missing := part ->> 'name';
+            return;
+        end if;
+    end loop;
+end $$;
+
+-- masked and shown_lock are set only if the request has sensitive arguments.
+create type semel.derived as (refusal text, message text, lock text, guard uuid, repeat_of uuid, masked jsonb, shown_lock text);
 
 create function semel.refusal(code text, message text) returns semel.derived
 language sql immutable
-return row(code, message, null, null, null)::semel.derived;
+return row(code, message, null, null, null, null, null)::semel.derived;
 
 -- What a request's arguments imply under its tool's rules, or why it is refused.
 create function semel.derive(identity jsonb, tenant text, tool text, workflow text,
@@ -149,6 +249,7 @@ declare
     args   jsonb := semel.with_instants(raw_args::jsonb, identity);
     part   jsonb;
     action text[];
+    named  record;
 begin
     for n in 0 .. coalesce(jsonb_array_length(identity -> 'requires'), 0) - 1 loop
         part := identity -> 'requires' -> n;
@@ -157,21 +258,21 @@ begin
         end if;
     end loop;
 
+    if identity ? 'sensitive' then
+        result.masked := nullif(semel.masked(raw_args::jsonb, identity), raw_args::jsonb);
+    end if;
+
     if lock is null and identity ? 'lock' then
-        result.lock := '';
-        for n in 0 .. jsonb_array_length(identity -> 'lock') - 1 loop
-            part := identity -> 'lock' -> n;
-            result.lock := result.lock || case
-                when part ? 'text' then part ->> 'text'
-                when part ? 'path' then semel.spelling(args #> (part ->> 'path')::text[])
-                else case part ->> 'name' when 'tool' then tool when 'tenant' then tenant else workflow end
-            end;
-            if result.lock is null then
-                return semel.refusal('invalid_args', format('the tool %s needs %s to name its lock', tool, part ->> 'name'));
-            end if;
-        end loop;
-        if length(result.lock) > 255 then
+        named := semel.lock_name(identity -> 'lock', args, tenant, tool, workflow);
+        if named.name is null then
+            return semel.refusal('invalid_args', format('the tool %s needs %s to name its lock', tool, named.missing));
+        elsif length(named.name) > 255 then
             return semel.refusal('invalid_args', 'the arguments make a lock name longer than the limit of 255 characters');
+        end if;
+        result.lock := named.name;
+        if result.masked is not null then
+            named := semel.lock_name(identity -> 'lock', semel.masked(args, identity), tenant, tool, workflow);
+            result.shown_lock := coalesce(named.name, '***');
         end if;
     end if;
 
@@ -191,9 +292,9 @@ begin
     if repeat_of is not null then
         select i.id into result.repeat_of from semel.intents i
         where i.seq = coalesce(
-            (select named.seq from semel.intents named
-             where named.id = case when derive.repeat_of ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' then derive.repeat_of::uuid end
-               and named.tenant = derive.tenant and named.alias_of is null),
+            (select first.seq from semel.intents first
+             where first.id = case when derive.repeat_of ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' then derive.repeat_of::uuid end
+               and first.tenant = derive.tenant and first.alias_of is null),
             semel.find_key(derive.tenant, derive.repeat_of));
         if not found then
             return semel.refusal('invalid_request', 'repeat_of is neither the id nor the key of an intent that was submitted before this call');

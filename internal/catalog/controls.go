@@ -1,0 +1,166 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel-dev/semel/internal/pg"
+	"github.com/semel-dev/semel/internal/policy"
+	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/schemas"
+)
+
+// Controls is what decides whether a call may be sent, as of one epoch.
+type Controls struct {
+	Epoch int64
+
+	catalog       *Catalog
+	policy        []policy.Rule
+	policyVersion int32
+	newest        map[string]int32
+	holds         map[string][]Hold
+	inForce       sync.Map // int32 → *Tool
+}
+
+// Hold is a pause or an outage. Recovering says that the outage is over, and calls are being let back slowly.
+type Hold struct {
+	schemas.Hold
+	Recovering bool
+}
+
+// Controls returns the controls as last read.
+func (c *Catalog) Controls() *Controls { return c.controls.Load() }
+
+// Refresh reads the controls again if they have changed.
+func (c *Catalog) Refresh(ctx context.Context) error {
+	c.refreshing.Lock()
+	defer c.refreshing.Unlock()
+	epoch, err := pg.Query(ctx, c.pool, pgx.RowTo[int64], `select epoch from semel.installation`)
+	if err != nil {
+		return fmt.Errorf("read the controls: %w", err)
+	} else if known := c.Controls(); known != nil && known.Epoch == epoch[0] {
+		return nil
+	}
+	// These are read after the epoch, so they are never older than it.
+	next := &Controls{Epoch: epoch[0], catalog: c, newest: map[string]int32{}, holds: map[string][]Hold{}}
+	var (
+		name    string
+		version int32
+		hold    Hold
+		rules   []schemas.PolicyRule
+		each    = func(dest []any, do func()) func(pgx.Rows) error {
+			return func(rows pgx.Rows) error {
+				_, err := pgx.ForEachRow(rows, dest, func() error { do(); return nil })
+				return err
+			}
+		}
+	)
+	b := pg.Begin()
+	b.Queue(`select id, rules from semel.policies order by id desc limit 1`).Query(each([]any{&next.policyVersion, &rules}, func() {}))
+	b.Queue(`select name, version from semel.tools`).Query(each([]any{&name, &version}, func() { next.newest[name] = version }))
+	b.Queue(`select tool, 'paused', tenant, since, subject, reason, false from semel.pauses
+		union all select tool, 'outage', tenant, since, '', '', recovered_at is not null from semel.outages order by 3, 2`,
+	).Query(each([]any{&name, &hold.Cause, &hold.Tenant, &hold.Since, &hold.Subject, &hold.Reason, &hold.Recovering}, func() {
+		hold.Since = hold.Since.UTC()
+		next.holds[name] = append(next.holds[name], hold)
+	}))
+	if err := pg.Commit(ctx, c.pool, b); err != nil {
+		return fmt.Errorf("read the controls: %w", err)
+	}
+	if next.policy, err = CompilePolicy(rules); err != nil {
+		next.policy = policy.Broken(err)
+	}
+	// Loaded now, so that a door needs no connection to check a request.
+	for name, version := range next.newest {
+		if name == record.Bare(name) || c.own[name] != nil {
+			if _, err := next.Tool(ctx, version); err != nil {
+				return err
+			}
+		}
+	}
+	c.controls.Store(next)
+	return nil
+}
+
+// Newest returns the tool that a new intent would get, or nil if this process knows of none.
+func (c *Controls) Newest(name string) *Tool {
+	t, _ := c.inForce.Load(c.newest[name])
+	found, _ := t.(*Tool)
+	return found
+}
+
+// Holds returns a tool's pauses and outages.
+func (c *Controls) Holds(name string) []Hold { return c.holds[name] }
+
+// Holding reports whether a hold of the given cause keeps a tenant's intents of a tool waiting.
+// The empty tenant asks about the tool as a whole.
+func (c *Controls) Holding(name, tenant string, cause schemas.HoldCause) bool {
+	return slices.ContainsFunc(c.holds[name], func(h Hold) bool {
+		return h.Cause == cause && !h.Recovering && (h.Tenant == "" || h.Tenant == tenant)
+	})
+}
+
+// Tool returns a version as it is to be run: with its own request, under the newest version's guards.
+func (c *Controls) Tool(ctx context.Context, id int32) (*Tool, error) {
+	if t, ok := c.inForce.Load(id); ok {
+		return t.(*Tool), nil
+	}
+	pinned, err := c.catalog.version(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	newestID := cmp.Or(c.newest[pinned.stored], id)
+	newest, err := c.catalog.version(ctx, newestID)
+	if err != nil {
+		return nil, err
+	}
+	t := *pinned
+	t.tighten(newest)
+	t.rules = [][]policy.Rule{c.policy, newest.rules[0], newest.rules[1]}
+	if len(slices.Concat(t.rules...)) > 0 || t.approvals > 0 || t.Spec.Preview != nil {
+		t.Versions = &schemas.Decision{Version: c.policyVersion, ToolVersion: newestID}
+	}
+	c.inForce.Store(id, &t)
+	return &t, nil
+}
+
+var repeatability = []schemas.Effect{schemas.Read, schemas.Idempotent, schemas.Keyed, schemas.Unsafe}
+
+// tighten takes over the newest version's guards. A tool's class only ever gets stricter
+// here: whoever changed it has learnt that a repeat is not as harmless as they thought.
+func (t *Tool) tighten(newest *Tool) {
+	spec, now := &t.Spec, &newest.Spec
+	if slices.Index(repeatability, now.Effect) > slices.Index(repeatability, spec.Effect) {
+		if spec.Effect = now.Effect; spec.Effect == schemas.Keyed {
+			spec.Effect = schemas.Unsafe // the old request may not carry the key where the provider looks for it
+		}
+	}
+	spec.KeyTTL, spec.ApprovalTTL = min(spec.KeyTTL, now.KeyTTL), now.ApprovalTTL
+	t.approvals, t.Pace = max(spec.Approvals, now.Approvals), newest.Pace
+	if now.Undo != nil {
+		spec.Undo, t.undoArgs = now.Undo, newest.undoArgs
+	}
+	if now.Preview != nil {
+		// The intent's own version knows how to count from its arguments.
+		if spec.Preview = now.Preview; t.count == nil {
+			t.Preview, t.count, t.previewIsMCP = newest.Preview, newest.count, newest.previewIsMCP
+			t.Credentials, t.secrets = slices.Concat(t.Credentials, newest.Credentials), slices.Concat(t.secrets, newest.secrets)
+		}
+	}
+}
+
+// Decide rules on a request. It returns nil if nothing guards the tool.
+func (t *Tool) Decide(r *policy.Request) *schemas.Decision {
+	if t.Versions == nil {
+		return nil
+	}
+	r.Tool, r.Spec = record.Bare(t.stored), &t.Spec
+	decision := policy.Decide(r, t.approvals, t.rules...)
+	decision.Version, decision.ToolVersion = t.Versions.Version, t.Versions.ToolVersion
+	return &decision
+}

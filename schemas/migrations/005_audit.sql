@@ -1,0 +1,62 @@
+-- +goose Up
+
+-- Changes to tokens, credentials, tools, policy and pacing; append-only.
+create table semel.journal (
+    n       bigint primary key generated always as identity,
+    at      timestamptz not null default now(),
+    type    text not null,
+    subject text not null,
+    tenant  text,
+    detail  json not null
+);
+
+-- Records that await a seal, one row per statement. A queue, because a cursor would skip
+-- a transaction that commits late. The kinds are those of internal/audit.
+create table semel.unsealed (
+    id      bigint primary key generated always as identity,
+    at      timestamptz not null default now(),
+    kind    smallint not null,
+    intents bigint[] not null,
+    numbers bigint[]
+) with (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
+alter table semel.unsealed alter intents set storage external, alter numbers set storage external;
+
+-- All columns but due are signed.
+create table semel.seals (
+    n          bigint primary key,
+    at         timestamptz not null,
+    previous   bytea not null,
+    -- The seals before this one must stay until prior_until, and this one too until until.
+    prior_until timestamptz not null,
+    until      timestamptz not null,
+    entries    bytea not null,
+    signer     bytea not null,
+    signature  bytea not null,
+    -- When retention next has something to do among these entries. Seals are its index by age.
+    due        timestamptz
+);
+alter table semel.seals alter entries set storage external;
+create index seals_due on semel.seals (due) where due is not null;
+
+insert into semel.unsealed (kind, intents)
+select 1, array_agg(seq) from semel.intents where alias_of is null group by seq / 1000 order by seq / 1000;
+insert into semel.unsealed (kind, intents, numbers)
+select 2, array_agg(intent), array_agg(revision) from semel.transitions group by intent / 500 order by intent / 500;
+insert into semel.unsealed (kind, intents, numbers)
+select 3, array_agg(intent), array_agg(n) from semel.resubmissions group by n / 1000 order by n / 1000;
+
+-- Every change to the controls ends with this call, which puts it on the record and
+-- makes every process read the controls again.
+-- +goose StatementBegin
+create function semel.note(type text, subject text, tenant text, detail json) returns void
+language sql
+begin atomic
+    with noted as (
+        insert into semel.journal (type, subject, tenant, detail) values (note.type, note.subject, nullif(note.tenant, ''), note.detail)
+        returning n
+    )
+    insert into semel.unsealed (kind, intents, numbers) select 4, '{0}', array[n] from noted;
+    update semel.installation set epoch = epoch + 1;
+end;
+-- +goose StatementEnd
+revoke all on function semel.note from public;
