@@ -3,7 +3,10 @@ package app_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -39,7 +42,7 @@ tools:
 type world struct {
 	Client
 	t           *testing.T
-	tools       string
+	tools, key  string
 	variables   map[string]string
 	databaseURL string
 	pool        *pgxpool.Pool
@@ -50,7 +53,7 @@ type world struct {
 func newWorld(t *testing.T, tools string, handle Handler) *world {
 	t.Helper()
 	t.Parallel()
-	w := &world{t: t, tools: tools, databaseURL: Database(t), broker: NATS(t), provider: NewProvider(t, handle)}
+	w := &world{t: t, tools: tools, key: "a key that every process shares", databaseURL: Database(t), broker: NATS(t), provider: NewProvider(t, handle)}
 	w.pool, w.variables = Pool(t, w.databaseURL), map[string]string{"PROVIDER": w.provider.URL}
 	return w
 }
@@ -70,7 +73,7 @@ func (w *world) start(roles ...string) (stop func(context.Context)) {
 	env := func(name string) (string, bool) { return variables[name], variables[name] != "" }
 	server := Must(app.Start(w.t.Context(), app.Options{
 		Config: Must(config.Parse("semel.yaml", []byte(w.tools), env))(w.t), Env: env, Roles: roles, Listen: "127.0.0.1:0",
-		DatabaseURL: w.databaseURL, NATSURL: w.broker.URL, DataDir: w.t.TempDir(), AdminToken: "admin", Log: Log(w.t),
+		DatabaseURL: w.databaseURL, NATSURL: w.broker.URL, DataDir: w.t.TempDir(), AdminToken: "admin", Key: w.key, Log: Log(w.t),
 	}))(w.t)
 	if server.AdminToken != "" {
 		w.Client = Client{T: w.t, URL: server.URL, Token: server.AdminToken}
@@ -129,4 +132,60 @@ func (w *world) results(n int) []result {
 		results = append(results, r)
 	}
 	return results
+}
+
+// token returns a client with a new token, whose grant has the given members besides its subject.
+func (w *world) token(subject, grant string) (Client, string) {
+	w.t.Helper()
+	created := w.Post("/v1/tokens", fmt.Sprintf(`{"subject":%q%s}`, subject, strings.TrimSuffix(","+grant, ",")))
+	Equal(w.t, created.Raw, created.HTTP, 200)
+	return Client{T: w.t, URL: w.URL, Token: created.Secret}, created.ID
+}
+
+func (w *world) do(method, path, body string) Answer {
+	w.t.Helper()
+	answer := Must(w.Try(method, path, body))(w.t)
+	Equal(w.t, answer.Raw, answer.HTTP, 200)
+	return answer
+}
+
+// enqueue submits through SQL, where no door checks anything first.
+func (w *world) enqueue(tool, key, args string) string {
+	w.t.Helper()
+	return Value[string](w.t, w.pool, `select id from semel.enqueue($1, $2, $3::text::jsonb)`, tool, key, args)
+}
+
+// many submits n intents with the keys prefix0, prefix1 and so on. more holds further members of each.
+func (w *world) many(n int, tool, prefix string, more ...string) {
+	w.t.Helper()
+	var requests []string
+	for i := range n {
+		requests = append(requests, "{"+strings.Join(append([]string{fmt.Sprintf(`"tool":%q,"key":"%s%d"`, tool, prefix, i)}, more...), ",")+"}")
+	}
+	w.do("POST", "/v1/intents/batch", `{"intents":[`+strings.Join(requests, ",")+`]}`)
+}
+
+func (w *world) inState(state schemas.State) int {
+	return w.count("semel.ledger where state::text = $1", string(state))
+}
+
+// event returns the last event of a type on an intent's timeline.
+func (w *world) event(id string, kind schemas.EventType) schemas.Event {
+	w.t.Helper()
+	for _, event := range slices.Backward(w.Get("/v1/intents/" + id + "/timeline").Events) {
+		if event.Type == kind {
+			return event
+		}
+	}
+	w.t.Fatalf("no %s in: %s", kind, w.Story(id))
+	return schemas.Event{}
+}
+
+// stored counts the rows, in all of Semel's tables, that hold text.
+func (w *world) stored(text string) (rows int) {
+	w.t.Helper()
+	for _, table := range Value[[]string](w.t, w.pool, `select array_agg(tablename::text) from pg_tables where schemaname = 'semel'`) {
+		rows += w.count("semel."+table+" t where strpos(t::text, $1) > 0 or strpos(t::text, encode($1::bytea, 'hex')) > 0", text)
+	}
+	return rows
 }

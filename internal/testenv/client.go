@@ -25,15 +25,25 @@ type Answer struct {
 	Header http.Header `json:"-"`
 	Raw    string      `json:"-"`
 
-	Code    schemas.Code       `json:"code"`
-	Detail  string             `json:"detail"`
-	Fields  []string           `json:"fields"`
-	First   *schemas.Intent    `json:"intent"`
-	Intents []Answer           `json:"intents"`
-	Next    string             `json:"next"`
-	Events  []schemas.Event    `json:"events"`
-	Secret  string             `json:"token"`
-	Tools   []schemas.ToolInfo `json:"tools"`
+	Code    schemas.Code    `json:"code"`
+	Detail  string          `json:"detail"`
+	Fields  []string        `json:"fields"`
+	First   *schemas.Intent `json:"intent"`
+	Intents []Answer        `json:"intents"`
+	Next    string          `json:"next"`
+	Events  []schemas.Event `json:"events"`
+	Secret  string          `json:"token"`
+	Tools   toolList        `json:"tools"`
+}
+
+// toolList passes over a token's tools, which are only names.
+type toolList []schemas.ToolInfo
+
+func (l *toolList) UnmarshalJSON(data []byte) error {
+	if strings.HasPrefix(string(data), `["`) {
+		return nil
+	}
+	return json.Unmarshal(data, (*[]schemas.ToolInfo)(l))
 }
 
 // Try sends a request, with pairs of header names and values. Unlike the other

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"encoding/json"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	. "github.com/semel-dev/semel/internal/testenv"
+	"github.com/semel-dev/semel/schemas"
+)
+
+// site is a server on the tests' Postgres, and the command line beside it.
+type site struct {
+	*process
+	t        *testing.T
+	dir      string
+	env      []string
+	pool     *pgxpool.Pool
+	provider *Provider
+}
+
+func newSite(t *testing.T, handle Handler) *site {
+	t.Parallel()
+	databaseURL := Database(t)
+	s := &site{t: t, dir: t.TempDir(), pool: Pool(t, databaseURL), provider: NewProvider(t, handle)}
+	s.env = []string{"SEMEL_DATABASE_URL=" + databaseURL, "SEMEL_DATA_DIR=" + filepath.Join(s.dir, "data")}
+	s.start()
+	return s
+}
+
+func (s *site) start() {
+	cmd := serveCmd(s.t, s.provider, s.dir)
+	cmd.Env = append(cmd.Env, s.env...)
+	s.process = launch(s.t, cmd)
+	s.Token = read(s.t, s.dir, "data", "admin-token")
+}
+
+// semel runs a command, checks its exit code, and returns what it printed on standard output and then on standard error.
+func (s *site) semel(wantCode int, args ...string) string {
+	s.t.Helper()
+	cmd := command(s.t, args...)
+	cmd.Dir, cmd.Env = s.dir, append(cmd.Env, s.env...)
+	return outputOf(s.t, cmd, wantCode)
+}
+
+func outputOf(t *testing.T, cmd *exec.Cmd, wantCode int) string {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	_ = cmd.Run() // the exit code says how it went
+	Equal(t, "the exit code after: "+stdout.String()+stderr.String(), cmd.ProcessState.ExitCode(), wantCode)
+	return stdout.String() + stderr.String()
+}
+
+func (s *site) sealed() {
+	Eventually(s.t, "seals", func() bool { return Value[int](s.t, s.pool, `select count(*) from semel.unsealed`) == 0 })
+}
+
+func TestTokensFromTheCommandLine(t *testing.T) {
+	s := newSite(t, Succeed)
+	secret, words, _ := strings.Cut(s.semel(0, "token", "create", "support-bot", "--tenant", "acme", "--tools", "refund", "--expires", "90d"), "\n")
+	agent := Client{T: t, URL: s.URL, Token: secret}
+	Equal(t, "tenant", agent.Run("refund", "k", `{}`, schemas.Committed).Tenant, "acme")
+	id := regexp.MustCompile(`[0-9a-f-]{36}`).FindString(words)
+	listed := s.semel(0, "token", "list")
+	Contains(t, listed, id, "support-bot", "valid until", "(all)")
+	Equal(t, "a secret is listed", strings.Contains(listed+s.semel(0, "token", "list", "--json"), secret), false)
+	Contains(t, s.semel(1, "token", "list", "--token", secret), "forbidden", "admin")
+	Contains(t, s.semel(1, "token", "create", "x", "--role", "root"), "agent, consumer, approver or admin")
+	Contains(t, s.semel(1, "token", "create", "x", "--expires", "soon"), "--expires must be a duration")
+	Contains(t, s.semel(0, "token", "revoke", id), "revoked")
+	Equal(t, "a revoked token", agent.Get("/v1/tools").HTTP, 401)
+}
+
+func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
+	s := newSite(t, Succeed)
+	id := s.Run("refund", "k", `{"amount":40}`, schemas.Committed).ID
+	s.Submit("refund", "k", `{"amount":40}`)
+	s.sealed()
+	s.Run("refund", "later", `{}`, schemas.Committed)
+	s.sealed()
+	Equal(t, "stop", s.signal(syscall.SIGTERM), nil)
+	passed := s.semel(0, "audit", "verify")
+	Contains(t, passed, "ok: 7 records")
+	checkpoint := regexp.MustCompile(`\d+:[0-9a-f]{64}`).FindString(passed)
+
+	const tables = "intents transitions resubmissions journal tool_versions seals unsealed"
+	var save, restore string
+	for table := range strings.FieldsSeq(tables) {
+		save += "create table saved_" + table + " as table semel." + table + ";"
+		restore += "delete from semel." + table + "; insert into semel." + table + " overriding system value table saved_" + table + ";"
+	}
+	Must(s.pool.Exec(t.Context(), "alter table semel.tools drop constraint tools_version_fkey;"+save))(t)
+	const first = " intent = (select seq from saved_intents where key = 'k')"
+	for tampering, want := range map[string]string{
+		`update semel.intents set args = '{"amount":4000}' where key = 'k'`:                           "changed: the request of intent " + id,
+		`update semel.intents set subject = 'someone else' where key = 'k'`:                           "changed: the request of intent " + id,
+		`update semel.intents set args = null where key = 'k'`:                                        "changed: the request of intent " + id,
+		`update semel.transitions set state = 'failed' where` + first:                                 "changed: revision 3 of intent " + id,
+		`update semel.transitions set result = null, detail = null where` + first:                     "changed: revision 3 of intent " + id,
+		`update semel.transitions set at = at - interval '401 days' where` + first:                    "changed: revision 3 of intent " + id,
+		`delete from semel.resubmissions`:                                                             "removed: resubmission 1 of intent " + id,
+		`delete from semel.transitions where` + first + `; delete from semel.intents where key = 'k'`: "removed: the request of intent " + id,
+		`insert into semel.transitions (intent, at, revision, attempts, state, result_truncated, cause)
+			select intent, now(), 9, 1, 'failed', false, 'resolved' from semel.transitions where` + first: "inserted: revision 9 of intent " + id,
+		`update semel.tool_versions set definition = '{}'`:                                           "changed: journal entry",
+		`delete from semel.journal where type = 'token_created'`:                                     "removed: journal entry",
+		`update semel.seals set at = at - interval '401 days'`:                                       "does not match its signature",
+		`update semel.seals set signer = '', signature = ''`:                                         "unsigned",
+		`delete from semel.seals where n = 1`:                                                        "removed: seals 1 to 1",
+		`truncate semel.intents, semel.transitions, semel.resubmissions, semel.journal, semel.seals`: "the checkpoint's",
+	} {
+		Must(s.pool.Exec(t.Context(), tampering))(t)
+		Contains(t, s.semel(1, "audit", "verify"), want, "does not verify")
+		Must(s.pool.Exec(t.Context(), restore))(t)
+	}
+
+	// An auditor has the public key and a checkpoint, and no data directory.
+	auditor := []string{"audit", "verify", "--data-dir", t.TempDir(), "--trust", strings.TrimSpace(s.semel(0, "audit", "key")), "--checkpoint", checkpoint}
+	s.semel(0, auditor...)
+	Contains(t, s.semel(1, auditor[:4]...), "untrusted")
+	Must(s.pool.Exec(t.Context(), `delete from semel.transitions where not`+first+`; delete from semel.intents where key = 'later';
+		delete from semel.seals where at > (select created_at from saved_intents where key = 'later')`))(t)
+	s.semel(0, auditor[:6]...)
+	Contains(t, s.semel(1, auditor...), "removed: seals")
+
+	// The server does not build on the shortened trail as if nothing had happened.
+	s.start()
+	s.Run("refund", "afterwards", `{}`, schemas.Committed)
+	s.sealed()
+	Contains(t, s.semel(1, auditor[:6]...), "removed: seals")
+}
+
+func TestExportWritesEveryRecordAsALine(t *testing.T) {
+	s := newSite(t, Succeed)
+	id := s.Run("refund", "k", "{\n\"amount\": 9007199254740993}", schemas.Committed, `"tenant":"acme"`).ID
+	s.Run("refund", "other", `{}`, schemas.Committed)
+	s.sealed()
+	kinds := func(args ...string) (found string) {
+		for line := range strings.Lines(s.semel(0, append([]string{"audit", "export"}, args...)...)) {
+			var entry struct{ Type string }
+			Equal(t, line, json.Unmarshal([]byte(line), &entry), nil)
+			found += entry.Type + " "
+		}
+		return found
+	}
+	Contains(t, kinds(), "journal", "request", "transition", "seal")
+	Equal(t, "one tenant's", kinds("--tenant", "acme"), "request transition ")
+	Equal(t, "from tomorrow", kinds("--since", "2999-01-01"), "")
+	Contains(t, s.semel(0, "audit", "export", "--since", "1h"), `"intent":"`+id, `"args":{"amount":9007199254740993}`, `"type":"tool_published"`, `${PROVIDER}`)
+}
+
+func TestVerifyFindsTheEmbeddedDatabaseWhetherOrNotItRuns(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	p := serveIn(t, NewProvider(t, Succeed), dir)
+	verify := func(data string, code int) string {
+		return outputOf(t, command(t, "audit", "verify", "--data-dir", data), code)
+	}
+	Contains(t, verify(filepath.Join(dir, "data"), 0), "ok: ")
+	Equal(t, "stop", p.signal(syscall.SIGTERM), nil)
+	Contains(t, verify(filepath.Join(dir, "data"), 0), "ok: ")
+	Contains(t, verify(t.TempDir(), 1), "has no database", "--database-url")
+}
