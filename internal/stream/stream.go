@@ -18,6 +18,8 @@ import (
 // Results is the stream of result events.
 const Results = "SEMEL_RESULTS"
 
+const resultPrefix = "semel.results."
+
 // ResultsMaxAge is how long a new results stream keeps an event.
 const ResultsMaxAge = 7 * 24 * time.Hour
 
@@ -48,7 +50,10 @@ func Open(conn *nats.Conn, installation string) (*Broker, error) {
 }
 
 // Source is the CloudEvents source of this installation's results.
-func (b *Broker) Source() string { return "urn:semel:" + b.installation }
+func (b *Broker) Source() string { return Source(b.installation) }
+
+// Source is the CloudEvents source of an installation's results.
+func Source(installation string) string { return "urn:semel:" + installation }
 
 // Work is the name of the stream of work messages.
 func (b *Broker) Work() string { return "SEMEL_WORK_" + b.installation[:8] }
@@ -60,7 +65,7 @@ func (b *Broker) WorkSubject(tool string) string { return b.workPrefix() + token
 
 // ResultSubject carries one intent's result.
 func ResultSubject(in *schemas.Intent) string {
-	return "semel.results." + token(in.Tenant) + "." + token(in.Tool) + "." + string(in.State)
+	return resultPrefix + token(in.Tenant) + "." + token(in.Tool) + "." + string(in.State)
 }
 
 // token percent-encodes all but letters, digits, "-" and "_".
@@ -91,7 +96,7 @@ func (b *Broker) EnsureWork(ctx context.Context) (jetstream.Stream, error) {
 
 // EnsureResults returns the results stream, and creates it if it is missing.
 func (b *Broker) EnsureResults(ctx context.Context) (jetstream.Stream, error) {
-	return b.ensure(ctx, jetstream.StreamConfig{Name: Results, Subjects: []string{"semel.results.>"}, MaxAge: ResultsMaxAge})
+	return b.ensure(ctx, jetstream.StreamConfig{Name: Results, Subjects: []string{resultPrefix + ">"}, MaxAge: ResultsMaxAge})
 }
 
 // ensure leaves an existing stream as it is: its replicas and limits are the operator's.

@@ -3,25 +3,25 @@ package relay
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/stream"
 )
 
 // A receipt covers less time than a broker needs to lose its tail and come back,
 // so a loss always shows at one of its two ends.
-const receiptSpan = 250 * time.Millisecond
+const receiptSpan = 100 * time.Millisecond
 
 // receipt is results that the stream acknowledged, and where it put the first and the last.
 type receipt struct {
 	anchors
-	rows, intents []int64
-	revisions     []int32
+	entries
+	rows []int64
 }
 
 type anchors struct {
@@ -41,23 +41,26 @@ func (r *receipt) anchor(seq uint64, event string) {
 	}
 }
 
-func (r *receipt) add(row handoff.Results) {
+// void makes the receipt count as lost, so that its results are published again.
+func (r *receipt) void() { r.LastSeq = math.MaxInt64 }
+
+func (r *receipt) add(row resultRow) {
 	r.rows = append(r.rows, row.Row)
-	for _, rec := range row.Records {
-		r.intents, r.revisions = append(r.intents, rec.Seq), append(r.revisions, rec.Progress.Revision)
-	}
+	r.entries.add(row.Results)
 }
 
-// store trades outbox rows for their receipt.
+// store trades outbox rows for their receipt and their entries in the log. It waits for
+// the disk, since a position that a reader has seen must never be given out again.
 func (r *Relay) store(ctx context.Context, rc *receipt) error {
 	if len(rc.rows) == 0 {
 		return nil
 	}
 	b := pg.Begin()
-	b.Queue(unhurried)
-	b.Queue(`delete from semel.result_outbox where id = any ($1)`, rc.rows)
-	b.Queue(`insert into semel.result_receipts (broker, first_seq, first_event, last_seq, last_event, intents, revisions)
-		values ($1, $2, $3, $4, $5, $6, $7)`, r.broker.Name, rc.FirstSeq, rc.FirstEvent, rc.LastSeq, rc.LastEvent, rc.intents, rc.revisions)
+	if len(rc.intents) > 0 {
+		b.Queue(`insert into semel.result_receipts (broker, first_seq, first_event, last_seq, last_event, intents, revisions)
+			values ($1, $2, $3, $4, $5, $6, $7)`, r.broker.Name, rc.FirstSeq, rc.FirstEvent, rc.LastSeq, rc.LastEvent, rc.intents, rc.revisions)
+	}
+	rc.entries.queue(b, rc.rows)
 	return pg.Commit(ctx, r.pool, b)
 }
 
@@ -73,14 +76,14 @@ where b.seen_at < now() - interval '1 minute'`
 
 	expireReceiptsSQL = `
 delete from semel.result_receipts where id = any (array(
-	select id from (select id, created_at from semel.result_receipts order by id limit 20) oldest
+	select id from (select id, created_at from semel.result_receipts order by id limit 500) oldest
 	where created_at < now() - $1::interval))`
 
 	// Their sizes are not known here, so each short row counts as a whole batch.
 	requeueSQL = `
 with lost as (delete from semel.result_receipts where id = any ($1) returning intents, revisions)
-insert into semel.result_outbox (due, weight, intents, revisions)
-select now(), $2, intents[i:i + 49], revisions[i:i + 49] from lost, generate_series(1, cardinality(intents), 50) i`
+insert into semel.result_outbox (repeat, due, weight, intents, revisions)
+select true, now(), $2, intents[i:i + 49], revisions[i:i + 49] from lost, generate_series(1, cardinality(intents), 50) i`
 )
 
 // repairResults queues again the results that the stream has lost. A stream loses

@@ -4,21 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/loop"
-	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/internal/results"
 	"github.com/semel-dev/semel/internal/stream"
-	"github.com/semel-dev/semel/schemas"
 )
+
+// resultRow is a row of semel.result_outbox. Retention may have left it short of records, or with none.
+type resultRow struct {
+	handoff.Results
+	repeat bool
+}
 
 // Takes rows until they weigh about $2, and leases them by moving due.
 const takeResultsSQL = `
@@ -30,39 +36,40 @@ with taken as (
 			from (select id, due, weight as size from semel.result_outbox
 				where due <= now() order by due limit $2 for update skip locked) due) running
 		where before < $2))
-	returning id, intents, revisions
+	returning id, repeat, intents, revisions
 )
-select ` + record.Columns + `, row_id
-from (select id as row_id, unnest(intents) as of_intent, unnest(revisions) as of_revision from taken order by id) r,
-	lateral (select * from semel.intents where seq = of_intent offset 0) i,
-	lateral (select *, at as updated_at, null::timestamptz as deadline, null::int as target
-		from semel.transitions where intent = of_intent and revision = of_revision offset 0) t`
+select * from taken order by id`
 
 // takeResults hands the publisher the results that no writer has published itself.
 func (r *Relay) takeResults(ctx context.Context) error {
-	var rows []handoff.Results
+	type taken struct {
+		ID        int64
+		Repeat    bool
+		Intents   []int64
+		Revisions []int32
+	}
+	var (
+		rows []taken
+		all  taken
+	)
 	b := pg.Begin()
 	b.Queue(unhurried)
-	b.Queue(takeResultsSQL, handoff.ResultGrace, scanLimit).Query(func(found pgx.Rows) error {
-		for found.Next() {
-			var row int64
-			rec, err := record.Scan(found, &row)
-			if err != nil {
-				return err
-			}
-			if len(rows) == 0 || rows[len(rows)-1].Row != row {
-				rows = append(rows, handoff.Results{Row: row})
-			}
-			rows[len(rows)-1].Records = append(rows[len(rows)-1].Records, rec)
-		}
-		return found.Err()
-	})
+	pg.Collect(b, &rows, pgx.RowToStructByPos[taken], takeResultsSQL, handoff.ResultGrace, scanLimit)
 	if err := pg.Commit(ctx, r.pool, b); err != nil {
 		return err
 	}
 	for _, row := range rows {
+		all.Intents, all.Revisions = append(all.Intents, row.Intents...), append(all.Revisions, row.Revisions...)
+	}
+	records, err := results.Read(ctx, r.pool, all.Intents, all.Revisions)
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		kept := slices.DeleteFunc(records[:len(row.Intents)], func(rec *record.Record) bool { return rec == nil })
+		records = records[len(row.Intents):]
 		select {
-		case r.results <- row:
+		case r.results <- resultRow{handoff.Results{Row: row.ID, Records: kept}, row.Repeat}:
 		case <-ctx.Done():
 		}
 	}
@@ -74,21 +81,24 @@ func (r *Relay) publishResults(ctx context.Context) {
 	var (
 		open    receipt
 		closing <-chan time.Time
+		closed  time.Time
+		watch   continuity
 	)
 	closeReceipt := func() {
 		recording.Report(r.store(context.WithoutCancel(ctx), &open))
-		open, closing = receipt{}, nil
+		open, closing, closed = receipt{}, nil, time.Now()
 	}
 	for ctx.Err() == nil || len(r.results) > 0 && r.broker.Conn().IsConnected() {
 		select {
 		case first := <-r.results:
-			rows := []handoff.Results{first}
+			rows := []resultRow{first}
 			for n := len(first.Records); n < 4*scanLimit && len(r.results) > 0; n += len(rows[len(rows)-1].Records) {
 				rows = append(rows, <-r.results)
 			}
-			publishing.Report(r.publishRows(rows, &open))
+			publishing.Report(r.publishWatched(context.WithoutCancel(ctx), &watch, rows, &open))
+			// Server-sent events and webhooks wait for the receipt, so the first after a pause closes at once.
 			if closing == nil {
-				closing = time.After(receiptSpan)
+				closing = time.After(receiptSpan - time.Since(closed))
 			}
 		case <-closing:
 			closeReceipt()
@@ -98,15 +108,14 @@ func (r *Relay) publishResults(ctx context.Context) {
 	closeReceipt()
 }
 
-// publishRows adds to the receipt each row whose events were all acknowledged.
-// Any other row stays in the outbox and falls due again.
-func (r *Relay) publishRows(rows []handoff.Results, into *receipt) (failure error) {
-	// Headers count against the broker's limit.
-	limit := int(r.broker.Conn().MaxPayload()) - 512
+// publishRows adds to the receipt each row whose events were all acknowledged, and
+// returns the others, which stay in the outbox and fall due again.
+func (r *Relay) publishRows(rows []resultRow, into *receipt) (left []resultRow, failure error) {
+	source, limit := r.broker.Source(), int(r.broker.Conn().MaxPayload())-stream.HeaderRoom
 	futures := make([][]jetstream.PubAckFuture, len(rows))
 	for i, row := range rows {
 		for _, rec := range row.Records {
-			message, err := resultMessage(r.broker.Source(), rec, limit)
+			message, err := row.message(source, rec, limit)
 			if err != nil {
 				failure = err
 				break
@@ -131,31 +140,33 @@ func (r *Relay) publishRows(rows []handoff.Results, into *receipt) (failure erro
 		}
 		if acknowledged == len(row.Records) {
 			into.add(row)
+		} else {
+			left = append(left, row)
 		}
 	}
 	if errors.Is(failure, jetstream.ErrNoStreamResponse) {
-		return fmt.Errorf("the stream %s is missing or has no leader: %w", stream.Results, failure)
+		return left, fmt.Errorf("the stream %s is missing or has no leader: %w", stream.Results, failure)
 	}
-	return failure
+	return left, failure
 }
 
-func resultMessage(source string, rec *record.Record, limit int) (*nats.Msg, error) {
-	event := schemas.ResultEvent{SpecVersion: "1.0", Source: source, DataContentType: "application/json", Data: rec.Intent()}
+func (row *resultRow) message(source string, rec *record.Record, limit int) (*nats.Msg, error) {
+	event := results.Event(source, rec)
 	in := &event.Data
-	event.ID, event.Subject, event.Time, event.Type = in.EventID(), in.ID, in.UpdatedAt, "dev.semel.intent."+string(in.State)
-	body, err := json.Marshal(&event, payload.Lenient)
+	body, err := results.Encode(event)
 	if err == nil && len(body) > limit {
 		event.DataRef = "/v1/intents/" + in.ID
 		if in.Args, in.Metadata, in.Result = nil, nil, nil; in.Error != nil {
 			in.Error = new(*in.Error)
 			in.Error.Body = nil
 		}
-		body, err = json.Marshal(&event, payload.Lenient)
+		body, err = results.Encode(event)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("encode the result of %s: %w", in.ID, err)
+	id := event.ID
+	if row.repeat { // the broker remembers an id for two minutes, whatever became of its message
+		id += stream.RepeatMark + strconv.FormatInt(row.Row, 10)
 	}
 	return &nats.Msg{Subject: stream.ResultSubject(in), Data: body, Header: nats.Header{
-		jetstream.MsgIDHeader: {event.ID}, "Content-Type": {"application/cloudevents+json"},
-	}}, nil
+		jetstream.MsgIDHeader: {id}, "Content-Type": {results.ContentType},
+	}}, err
 }
