@@ -1,0 +1,116 @@
+package consumers
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/pg"
+	"github.com/semel-dev/semel/internal/stream"
+)
+
+// job is an event on its way through the inbox.
+type job struct {
+	msg      *message.Message
+	handle   message.NoPublishHandlerFunc
+	intent   string
+	revision int32
+	applied  bool
+}
+
+func columns(jobs []*job) (intents []string, revisions []int32) {
+	for _, j := range jobs {
+		intents, revisions = append(intents, j.intent), append(revisions, j.revision)
+	}
+	return intents, revisions
+}
+
+// handle returns nil once the event is applied, by this call or an earlier one, or parked.
+func (in *Inbox) handle(msg *message.Message, handle message.NoPublishHandlerFunc) error {
+	ctx, j := msg.Context(), &job{msg: msg, handle: handle}
+	var ok bool
+	if j.intent, j.revision, ok = stream.SplitEventID(strings.ToLower(msg.UUID)); !ok || len(j.intent) != 36 || uuid.Validate(j.intent) != nil {
+		j.intent = uuid.NewSHA1(uuid.Nil, msg.Payload).String()
+		return in.fail(ctx, j, Permanent(errNotAnEvent))
+	}
+	// While the database is away the event waits here, and uses up no attempt.
+	if err := loop.Retry(ctx, in.trouble, func() error { return in.lookups.Do(ctx, j, 1) }); err != nil || j.applied {
+		return err
+	}
+	if in.batches != nil && in.batches.Do(context.WithoutCancel(ctx), j, 1) == nil {
+		return nil
+	}
+	if err := in.apply(ctx, []*job{j}); err != nil {
+		return in.fail(ctx, j, err)
+	}
+	return nil
+}
+
+// OFFSET 0 keeps each lookup an index probe, also under a plan made while the table was empty.
+const appliedSQL = `
+select n from unnest($2::uuid[], $3::int[]) with ordinality e (intent, revision, n),
+	lateral (select revision from semel_inbox where consumer = $1 and intent = e.intent offset 0) mark
+where mark.revision >= e.revision`
+
+// lookUp spares a transaction for each of the many repeats that follow a repair or a replay.
+func (in *Inbox) lookUp(jobs []*job) error {
+
+	intents, revisions := columns(jobs)
+	applied, err := pg.Query(context.Background(), in.pool, pgx.RowTo[int], appliedSQL, in.config.Name, intents, revisions)
+	for _, n := range applied {
+		jobs[n-1].applied = true
+	}
+	return err
+}
+
+var errSameIntent = errors.New("two events of one intent")
+
+func (in *Inbox) applyTogether(jobs []*job) error {
+	// In one order, so that two processes' marks cannot deadlock.
+	slices.SortFunc(jobs, func(a, b *job) int { return strings.Compare(a.intent, b.intent) })
+	for i := 1; i < len(jobs); i++ {
+		if jobs[i].intent == jobs[i-1].intent {
+			return errSameIntent
+		}
+	}
+	return in.apply(jobs[0].msg.Context(), jobs)
+}
+
+// The mark comes first: its row lock makes a rival with the same intent wait, and then see it.
+const markSQL = `
+insert into semel_inbox as mark (consumer, intent, revision) select $1, unnest($2::uuid[]), unnest($3::int[])
+on conflict (consumer, intent) do update set revision = excluded.revision, handled_at = now()
+where mark.revision < excluded.revision
+returning intent::text`
+
+func (in *Inbox) apply(ctx context.Context, jobs []*job) error {
+	if err := in.open.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer in.open.Release(1)
+	return pgx.BeginFunc(ctx, in.pool, func(tx pgx.Tx) error {
+		intents, revisions := columns(jobs)
+		rows, _ := tx.Query(ctx, markSQL, in.config.Name, intents, revisions)
+		marked, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		if err != nil {
+			return err
+		}
+		for _, j := range jobs {
+			if slices.Contains(marked, j.intent) {
+				// A copy, since a context with a finished transaction must not outlive this call.
+				msg := j.msg.Copy()
+				msg.SetContext(context.WithValue(j.msg.Context(), txKey{}, tx))
+				if err := call(j.handle, msg); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,149 @@
+package consumers
+
+import (
+	"cmp"
+	"context"
+	_ "embed" // for the inbox's tables
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/semel-dev/semel/internal/batch"
+	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/payload"
+	"github.com/semel-dev/semel/schemas"
+)
+
+// InboxSchema creates the inbox's tables, for a service that runs its own migrations.
+//
+//go:embed inbox.sql
+var InboxSchema string
+
+// InboxConfig describes one handler's inbox.
+type InboxConfig struct {
+	// Name is required, and keeps this handler's marks apart from those of others in the
+	// database. Under a new name, every event is new.
+	Name string
+	// Attempts is how often a handler may fail on an event before it is parked;
+	// 15 by default, which takes about four minutes.
+	Attempts int
+	// Batch lets up to this many waiting events share a transaction, and be handled in
+	// turn. It suits handlers that only run quick statements, and leave nothing, such as
+	// SET LOCAL, in the transaction. If one fails, each is handled again alone.
+	Batch int
+	// Logger is slog.Default() by default.
+	Logger *slog.Logger
+}
+
+// Inbox commits a handler's writes together with the mark that its event was handled.
+// It skips an event if that revision of the intent, or a later one, has been applied.
+type Inbox struct {
+	pool    *pgxpool.Pool
+	config  InboxConfig
+	trouble *loop.Trouble
+	lookups *batch.Batcher[*job]
+	batches *batch.Batcher[*job]
+	// open leaves one connection free, or handlers that also use the pool would deadlock.
+	open *semaphore.Weighted
+	// owner is the one handler that uses the inbox.
+	owner atomic.Pointer[string]
+}
+
+// NewInbox creates the inbox's tables if they are missing. The database need not be Semel's.
+func NewInbox(ctx context.Context, pool *pgxpool.Pool, config InboxConfig) (*Inbox, error) {
+	if pool == nil {
+		return nil, errors.New("an inbox needs a pool")
+	} else if err := payload.CheckName("the inbox's name", config.Name, schemas.MaxNameLength); err != nil {
+		return nil, err
+	} else if config.Attempts < 0 || config.Batch < 0 {
+		return nil, errors.New("the inbox's attempts and batch cannot be negative")
+	}
+	if err := createTables(ctx, pool); err != nil {
+		return nil, fmt.Errorf("create the inbox's tables: %w", err)
+	}
+	config.Attempts, config.Logger = cmp.Or(config.Attempts, 15), cmp.Or(config.Logger, slog.Default()).With("inbox", config.Name)
+	in := &Inbox{pool: pool, config: config, trouble: loop.NewTrouble(config.Logger, "reach the inbox's database")}
+	in.open = semaphore.NewWeighted(int64(max(1, pool.Config().MaxConns-1)))
+	in.lookups = batch.New(schemas.MaxBatch, 1, in.lookUp)
+	if config.Batch > 1 {
+		in.batches = batch.New(config.Batch, 2, in.applyTogether)
+	}
+	return in, nil
+}
+
+func createTables(ctx context.Context, pool *pgxpool.Pool) error {
+	// Even "if not exists" needs the right to create, and fails when two processes race.
+	var exist bool
+	if err := pool.QueryRow(ctx, `select to_regclass('semel_inbox_failures') is not null`).Scan(&exist); err != nil || exist {
+		return err
+	}
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `select pg_advisory_xact_lock(hashtext('semel_inbox'));`+InboxSchema)
+		return err
+	})
+}
+
+type txKey struct{}
+
+// Tx returns the transaction of a handler that runs under an Inbox, and nil to any other.
+// The inbox ends the transaction; the handler must not.
+func Tx(ctx context.Context) pgx.Tx {
+	tx, _ := ctx.Value(txKey{}).(pgx.Tx)
+	return tx
+}
+
+// HandleTx is Handle for a handler that runs under an Inbox.
+func HandleTx[Args, Result any](handle func(context.Context, pgx.Tx, Event[Args, Result]) error) message.NoPublishHandlerFunc {
+	return Handle(func(ctx context.Context, event Event[Args, Result]) error {
+		tx := Tx(ctx)
+		if tx == nil {
+			return errors.New("this handler needs an inbox; use Inbox.Run or Inbox.Middleware")
+		}
+		return handle(ctx, tx, event)
+	})
+}
+
+// Run is Subscriber.Run under the inbox, with Tend beside it.
+func (in *Inbox) Run(ctx context.Context, from *Subscriber, filter Filter, handle message.NoPublishHandlerFunc) error {
+	if err := in.claim(from.config.Group + " " + Topic(filter)); err != nil {
+		return err
+	}
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	tending.Go(func() { in.Tend(ctx, handle) })
+	return from.Run(ctx, filter, func(msg *message.Message) error { return in.handle(msg, handle) })
+}
+
+// Middleware puts one handler of a Watermill router under the inbox. Run Tend beside the router.
+func (in *Inbox) Middleware(next message.HandlerFunc) message.HandlerFunc {
+	handle := func(msg *message.Message) error {
+		produced, err := next(msg)
+		if err == nil && len(produced) > 0 {
+			return Permanent(errors.New("a handler under an inbox cannot return messages, which a crash after the commit would lose"))
+		}
+		return err
+	}
+	return func(msg *message.Message) ([]*message.Message, error) {
+		if err := in.claim(message.HandlerNameFromCtx(msg.Context())); err != nil {
+			return nil, err
+		}
+		return nil, in.handle(msg, handle)
+	}
+}
+
+// claim refuses a second handler, which would silently skip the events that the first has marked.
+func (in *Inbox) claim(handler string) error {
+	if in.owner.CompareAndSwap(nil, &handler); *in.owner.Load() != handler {
+		return fmt.Errorf("the inbox %s is in use by the handler %q; give each handler an inbox of its own name", in.config.Name, *in.owner.Load())
+	}
+	return nil
+}
