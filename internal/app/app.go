@@ -115,6 +115,9 @@ func (a *App) start(ctx context.Context, o *Options) (err error) {
 	if a.node, err = node.Start(ctx, c); err != nil || listener == nil {
 		return err
 	}
+	if err := a.startWebhooks(ctx, o); err != nil {
+		return err
+	}
 	return a.serve(ctx, o, listener, c.Keys)
 }
 

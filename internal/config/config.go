@@ -37,6 +37,8 @@ type File struct {
 	Policy  []schemas.PolicyRule         `json:"policy"`
 	Servers map[string]schemas.MCPServer `json:"mcp_servers"`
 
+	Webhooks map[string]schemas.Webhook `json:"webhooks"`
+
 	name string
 	doc  *document
 }
@@ -156,7 +158,8 @@ func Parse(name string, source []byte, env expr.Env) (*File, error) {
 	if err == nil && len(f.Servers) == 0 {
 		err = f.linkUndo(checked)
 	}
-	return f, err
+	_, webhooks := f.Endpoints(env)
+	return f, errors.Join(err, webhooks)
 }
 
 var (

@@ -43,6 +43,7 @@ func Mount(mux *http.ServeMux, s *service.Service, log *slog.Logger) (guard func
 	d.routeTools()
 	d.routeTokens()
 	d.routeCredentials()
+	d.routeResults()
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		d.refuse(w, schemas.Errorf(schemas.CodeNotFound, "there is no such operation; /openapi.json lists them"))
 	})

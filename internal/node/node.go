@@ -22,6 +22,7 @@ import (
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/migrate"
 	"github.com/semel-dev/semel/internal/pace"
+	"github.com/semel-dev/semel/internal/results"
 	"github.com/semel-dev/semel/internal/stream"
 	"github.com/semel-dev/semel/internal/transition"
 	"github.com/semel-dev/semel/outbox"
@@ -69,6 +70,9 @@ type Node struct {
 	Writer *transition.Writer
 	Gate   *gate.Gate
 
+	Pool    *pgxpool.Pool
+	Results *results.Log
+
 	stopWork, abortCalls, stopRelay context.CancelFunc
 	working, relaying               sync.WaitGroup
 }
@@ -105,6 +109,10 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 	n := &Node{Outbox: outbox.Linked(c.Pool, link), Tools: tools, Writer: transition.NewWriter(c.Pool, tools, link)}
 	n.Gate = gate.New(pace.Pacer{Pool: c.Pool, Tools: tools}, n.Writer, c.Keys)
 	link.Gate = n.Gate
+	n.Pool = c.Pool
+	if n.Results, err = results.Open(ctx, c.Pool); err != nil {
+		return nil, err
+	}
 
 	var working, calling, relaying context.Context
 	ctx = context.WithoutCancel(ctx)
