@@ -73,6 +73,7 @@ func startBroker(t *trial) (url string, err error) {
 		return "", err
 	}
 	t.atEnd(broker.Stop)
+	t.natsURL = broker.URL
 	return broker.URL, nil
 }
 

@@ -34,15 +34,19 @@ var (
 	}}
 )
 
-func startHTTP(ctx context.Context, t *trial) (*app.App, error) {
-	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func refundHandler(t *trial) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		var args refund
 		if err := json.NewDecoder(r.Body).Decode(&args); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
 		_ = json.NewEncoder(w).Encode(t.tool(args))
-	}))
+	}
+}
+
+func startHTTP(ctx context.Context, t *trial) (*app.App, error) {
+	provider := httptest.NewServer(refundHandler(t))
 	t.atEnd(provider.Close)
 	return startServer(ctx, t, `tools: {refund: {http: {url: "${PROVIDER}/invoices/{args.invoice}/refunds"}}}`, provider.URL)
 }

@@ -56,6 +56,7 @@ type trial struct {
 	size int
 	// databaseURL is for a system that opens its own pool.
 	databaseURL string
+	natsURL     string
 
 	enqueue func(context.Context, []refund) error
 	// bypass makes the call that enqueue makes and waits for, without Semel.
