@@ -26,9 +26,10 @@ var consumerWorkloads = []workload{
 	draining("subscribe", 50_000, newRefund, subscribe),
 	draining("subscribe-large", 1_000, padded(100_000), subscribe),
 	draining("subscribe-by-reference", 100, padded(schemas.MaxArgsBytes-300), subscribe),
-	draining("inbox", 30_000, newRefund, throughInbox(0)),
-	draining("inbox-batch", 30_000, newRefund, throughInbox(32)),
-	draining("inbox-large", 1_000, padded(100_000), throughInbox(0)),
+	draining("inbox", 30_000, newRefund, throughInbox(0, false)),
+	draining("inbox-batch", 30_000, newRefund, throughInbox(64, false)),
+	draining("inbox-repeats", 30_000, newRefund, throughInbox(0, true)),
+	draining("inbox-large", 1_000, padded(100_000), throughInbox(0, false)),
 	draining("sse", 50_000, newRefund, follow),
 	draining("sse-large", 1_000, padded(100_000), follow),
 	draining("webhook", 30_000, newRefund, receive),
@@ -99,17 +100,17 @@ webhooks: {bench: {url: "${PROVIDER}/hook", secret: whsec_dGhpcyBzZWNyZXQgaXMgb2
 
 type refunded = consumers.Event[refund, receipt]
 
-func (b *backlog) subscriber() (*consumers.Subscriber, error) {
+func (b *backlog) subscriber(concurrency int) (*consumers.Subscriber, error) {
 	conn, err := nats.Connect(b.natsURL)
 	if err != nil {
 		return nil, err
 	}
 	b.atEnd(conn.Close)
-	return consumers.NewSubscriber(conn, consumers.Config{Group: "bench"})
+	return consumers.NewSubscriber(conn, consumers.Config{Group: "bench", Concurrency: concurrency})
 }
 
 func subscribe(ctx context.Context, b *backlog) error {
-	from, err := b.subscriber()
+	from, err := b.subscriber(0)
 	if err != nil {
 		return err
 	}
@@ -122,9 +123,10 @@ func subscribe(ctx context.Context, b *backlog) error {
 }
 
 // throughInbox inserts a row for each result, and counts it once that has committed.
-func throughInbox(batch int) func(context.Context, *backlog) error {
+// If they are already handled, as after a repair of the stream, marking them is timed too.
+func throughInbox(batch int, handled bool) func(context.Context, *backlog) error {
 	return func(ctx context.Context, b *backlog) error {
-		from, err := b.subscriber()
+		from, err := b.subscriber(4 * batch)
 		if err != nil {
 			return err
 		}
@@ -135,10 +137,19 @@ func throughInbox(batch int) func(context.Context, *backlog) error {
 		if _, err := b.pool.Exec(ctx, `create table refunds (key text primary key, amount integer)`); err != nil {
 			return err
 		}
+		if _, err := b.pool.Exec(ctx, `insert into semel_inbox (consumer, intent, revision) select 'bench', id, 99 from semel.intents where $1`, handled); err != nil {
+			return err
+		}
 		insert := consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e refunded) error {
 			_, err := tx.Exec(ctx, `insert into refunds values ($1, $2)`, e.Key, e.Result.Amount)
 			return err
 		})
+		if batch > 1 {
+			insert = consumers.HandleQueued(func(_ context.Context, writes *pgx.Batch, e refunded) error {
+				writes.Queue(`insert into refunds values ($1, $2)`, e.Key, e.Result.Amount)
+				return nil
+			})
+		}
 		apply := inbox.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, insert(msg) })
 		return from.Run(ctx, consumers.Filter{}, func(msg *message.Message) error {
 			_, err := apply(msg)

@@ -21,7 +21,8 @@ type job struct {
 	handle   message.NoPublishHandlerFunc
 	intent   string
 	revision int32
-	applied  bool
+	// applied says that a lookup found its mark, and called that its handler ran.
+	applied, called bool
 }
 
 func columns(jobs []*job) (intents []string, revisions []int32) {
@@ -39,18 +40,28 @@ func (in *Inbox) handle(msg *message.Message, handle message.NoPublishHandlerFun
 		j.intent = uuid.NewSHA1(uuid.Nil, msg.Payload).String()
 		return in.fail(ctx, j, Permanent(errNotAnEvent))
 	}
-	// While the database is away the event waits here, and uses up no attempt.
-	if err := loop.Retry(ctx, in.trouble, func() error { return in.lookups.Do(ctx, j, 1) }); err != nil || j.applied {
-		return err
+	if in.repeating.Load() > 0 && in.lookups.Do(context.WithoutCancel(ctx), j, 1) == nil && j.applied {
+		return nil
 	}
 	if in.batches != nil && in.batches.Do(context.WithoutCancel(ctx), j, 1) == nil {
 		return nil
 	}
-	if err := in.apply(ctx, []*job{j}); err != nil {
-		return in.fail(ctx, j, err)
+	// Until its handler runs, a failure is not the event's: it waits here, and uses up no attempt.
+	var failure error
+	if err := loop.Retry(ctx, in.trouble, func() error {
+		j.called = false
+		if failure = in.apply(ctx, []*job{j}); j.called {
+			return nil
+		}
+		return failure
+	}); err != nil || failure == nil {
+		return err
 	}
-	return nil
+	return in.fail(ctx, j, failure)
 }
+
+// After a repeat, events are looked up first, until this many in a row have been new.
+const repeatsExpected = 100
 
 // OFFSET 0 keeps each lookup an index probe, also under a plan made while the table was empty.
 const appliedSQL = `
@@ -65,6 +76,11 @@ func (in *Inbox) lookUp(jobs []*job) error {
 	applied, err := pg.Query(context.Background(), in.pool, pgx.RowTo[int], appliedSQL, in.config.Name, intents, revisions)
 	for _, n := range applied {
 		jobs[n-1].applied = true
+	}
+	if len(applied) > 0 {
+		in.repeating.Store(repeatsExpected)
+	} else {
+		in.repeating.Add(-int64(len(jobs)))
 	}
 	return err
 }
@@ -101,16 +117,23 @@ func (in *Inbox) apply(ctx context.Context, jobs []*job) error {
 		if err != nil {
 			return err
 		}
+		if len(marked) < len(jobs) {
+			in.repeating.Store(repeatsExpected)
+		}
+		lent := &transaction{tx: tx}
 		for _, j := range jobs {
-			if slices.Contains(marked, j.intent) {
+			if j.called = slices.Contains(marked, j.intent); j.called {
 				// A copy, since a context with a finished transaction must not outlive this call.
 				msg := j.msg.Copy()
-				msg.SetContext(context.WithValue(j.msg.Context(), txKey{}, tx))
+				msg.SetContext(context.WithValue(j.msg.Context(), transactionKey{}, lent))
 				if err := call(j.handle, msg); err != nil {
 					return err
 				}
 			}
 		}
-		return nil
+		if lent.queued.Len() == 0 {
+			return nil
+		}
+		return tx.SendBatch(ctx, &lent.queued).Close()
 	})
 }

@@ -52,6 +52,8 @@ type Inbox struct {
 	batches *batch.Batcher[*job]
 	// open leaves one connection free, or handlers that also use the pool would deadlock.
 	open *semaphore.Weighted
+	// repeating is positive while lookups are worth their statement.
+	repeating atomic.Int64
 	// owner is the one handler that uses the inbox.
 	owner atomic.Pointer[string]
 }
@@ -87,26 +89,6 @@ func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `select pg_advisory_xact_lock(hashtext('semel_inbox'));`+InboxSchema)
 		return err
-	})
-}
-
-type txKey struct{}
-
-// Tx returns the transaction of a handler that runs under an Inbox, and nil to any other.
-// The inbox ends the transaction; the handler must not.
-func Tx(ctx context.Context) pgx.Tx {
-	tx, _ := ctx.Value(txKey{}).(pgx.Tx)
-	return tx
-}
-
-// HandleTx is Handle for a handler that runs under an Inbox.
-func HandleTx[Args, Result any](handle func(context.Context, pgx.Tx, Event[Args, Result]) error) message.NoPublishHandlerFunc {
-	return Handle(func(ctx context.Context, event Event[Args, Result]) error {
-		tx := Tx(ctx)
-		if tx == nil {
-			return errors.New("this handler needs an inbox; use Inbox.Run or Inbox.Middleware")
-		}
-		return handle(ctx, tx, event)
 	})
 }
 

@@ -98,20 +98,22 @@ func TestOneFailureInABatchCostsTheOthersNothing(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
 	inbox := s.inbox(consumers.InboxConfig{Name: "billing", Batch: 100, Attempts: 1})
-	handle := under(inbox, consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e event) error {
+	handle := under(inbox, consumers.HandleQueued(func(ctx context.Context, writes *pgx.Batch, e event) error {
+		writes.Queue(`insert into applied (key) values ($1)`, e.Key)
 		if strings.HasSuffix(e.Key, "7") {
-			_, _ = tx.Exec(ctx, `select 1/0`) // the error is swallowed, but the transaction is lost
-			return nil
+			writes.Queue(`select 1/0`)
+		} else if e.Key == "50" {
+			_, _ = consumers.Tx(ctx).Exec(ctx, `select 1/0`) // the error is swallowed, but the transaction is lost
 		}
-		return insert(ctx, tx, e)
+		return nil
 	}))
 	var deliveries errgroup.Group
 	for i := range 100 {
 		deliveries.Go(func() error { return handle(delivered(fmt.Sprint(i), 1, schemas.Committed)) })
 	}
 	Equal(t, "error", deliveries.Wait(), nil)
-	Equal(t, "rows", s.rows(), 90)
-	Equal(t, "parked", len(Must(inbox.Parked(t.Context()))(t)), 10)
+	Equal(t, "rows", s.rows(), 89)
+	Equal(t, "parked", len(Must(inbox.Parked(t.Context()))(t)), 11)
 }
 
 func TestAPoisonEventIsParkedVisibleAndReplayable(t *testing.T) {
