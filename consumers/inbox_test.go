@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
@@ -232,4 +233,24 @@ func TestMarksAndOvercomeFailuresExpire(t *testing.T) {
 	})
 	Eventually(t, "the old mark to go", func() bool { return Value[int](t, s.pool, `select count(*) from semel_inbox`) == 1 })
 	Equal(t, "what stays parked", Value[string](t, s.pool, `select string_agg(event, ' ') from semel_inbox_failures`), delivered("parked", 1, "a").UUID)
+}
+
+func TestADeadlineUsesAnAttemptButAShutdownDoesNot(t *testing.T) {
+	t.Parallel()
+	inbox := newService(t).inbox(consumers.InboxConfig{Name: "billing", Attempts: 1})
+	for key, shutDown := range map[string]bool{"slow": false, "interrupted": true} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		msg := delivered(key, 1, schemas.Committed)
+		msg.SetContext(ctx)
+		err := under(inbox, func(*message.Message) error {
+			if shutDown {
+				cancel()
+			}
+			<-ctx.Done()
+			return ctx.Err()
+		})(msg)
+		Equal(t, key+" comes again", err != nil, shutDown)
+	}
+	Equal(t, "parked", Must(inbox.Parked(t.Context()))(t)[0].ID, delivered("slow", 1, "").UUID)
 }

@@ -24,11 +24,14 @@ returning payload is not null`
 
 // fail counts a failure, and returns nil if that parked the event.
 func (in *Inbox) fail(ctx context.Context, j *job, failure error) error {
+	if errors.Is(ctx.Err(), context.Canceled) { // a shutdown is no fault of the event's, but a deadline may be
+		return failure
+	}
 	attempts := in.config.Attempts
 	if _, final := errors.AsType[permanent](failure); final {
 		attempts = 1
 	}
-	parked, err := pg.Query(ctx, in.pool, pgx.RowTo[bool], failSQL, in.config.Name, j.intent, j.revision,
+	parked, err := pg.Query(context.WithoutCancel(ctx), in.pool, pgx.RowTo[bool], failSQL, in.config.Name, j.intent, j.revision,
 		payload.Message(j.msg.UUID), payload.Message(failure.Error()), attempts, append([]byte{}, j.msg.Payload...))
 	if err != nil || !parked[0] {
 		return errors.Join(failure, err)

@@ -145,6 +145,14 @@ func TestAResultTooLargeForTheBrokerArrivesWhole(t *testing.T) {
 	Equal(t, "the result is whole", e.Result.Padding == strings.Repeat("x", size), true)
 	stored := Must(Must(w.broker.JetStream().Stream(t.Context(), "SEMEL_RESULTS"))(t).GetMsg(t.Context(), 1))(t)
 	Contains(t, string(stored.Data), `"dataref":"/v1/intents/`+e.ID)
+
+	// The stream's own limit counts too.
+	js := w.broker.JetStream()
+	config := Must(js.Stream(t.Context(), "SEMEL_RESULTS"))(t).CachedInfo().Config
+	config.MaxMsgSize = 4096
+	Must(js.UpdateStream(t.Context(), config))(t)
+	w.submit("", "refund", "medium", order{Pad: 10_000})
+	Equal(t, "the result's size", len(Receive(t, got).Result.Padding), 10_000)
 }
 
 func TestNumbersKeepTheirDigits(t *testing.T) {

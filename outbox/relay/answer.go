@@ -87,10 +87,14 @@ func (r *Relay) createGroup(ctx context.Context, request []byte) ([]byte, error)
 
 // withGroupsLocked keeps two relays from giving a group a consumer each.
 func (r *Relay) withGroupsLocked(ctx context.Context, change func() error) error {
-	return pgx.BeginFunc(ctx, r.pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, lockGroupsSQL); err != nil {
-			return err
-		}
-		return change()
-	})
+	tx, err := r.pool.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx) // if this fails, the pool drops the connection, and the lock with it
+	// A frozen relay must not keep the lock.
+	if _, err := tx.Exec(ctx, `set local idle_in_transaction_session_timeout = '15s';`+lockGroupsSQL); err != nil {
+		return err
+	}
+	return change()
 }

@@ -110,8 +110,8 @@ func (r *Relay) publishResults(ctx context.Context) {
 
 // publishRows adds to the receipt each row whose events were all acknowledged, and
 // returns the others, which stay in the outbox and fall due again.
-func (r *Relay) publishRows(rows []resultRow, into *receipt) (left []resultRow, failure error) {
-	source, limit := r.broker.Source(), int(r.broker.Conn().MaxPayload())-stream.HeaderRoom
+func (r *Relay) publishRows(rows []resultRow, limit int, into *receipt) (left []resultRow, failure error) {
+	source := r.broker.Source()
 	futures := make([][]jetstream.PubAckFuture, len(rows))
 	for i, row := range rows {
 		for _, rec := range row.Records {

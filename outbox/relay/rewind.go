@@ -20,6 +20,8 @@ import (
 type continuity struct {
 	at         time.Time
 	reconnects uint64
+	// maxSize is the stream's own limit on a message at that time, if it is positive.
+	maxSize int32
 }
 
 // In a cluster, the stream's server can restart unseen, but not in less time than this.
@@ -29,11 +31,17 @@ func (r *Relay) publishWatched(ctx context.Context, proof *continuity, rows []re
 	conn := r.broker.Conn()
 	reconnects := conn.Stats().Reconnects
 	if reconnects != proof.reconnects || time.Since(proof.at) > shortestRestart {
-		if err := r.rewindConsumers(ctx); err != nil {
+		results, err := r.rewindConsumers(ctx)
+		if err != nil {
 			return fmt.Errorf("check the stream's consumers: %w", err)
 		}
+		proof.maxSize = results.CachedInfo().Config.MaxMsgSize
 	}
-	left, err := r.publishRows(rows, into)
+	limit := int(conn.MaxPayload())
+	if proof.maxSize > 0 {
+		limit = min(limit, int(proof.maxSize))
+	}
+	left, err := r.publishRows(rows, limit-stream.HeaderRoom, into)
 	switch {
 	case !conn.IsConnected() || conn.Stats().Reconnects != reconnects:
 		// The client buffers while it reconnects, so these may land before anyone has looked.
@@ -45,7 +53,7 @@ func (r *Relay) publishWatched(ctx context.Context, proof *continuity, rows []re
 	case err != nil:
 		*proof = continuity{}
 	default:
-		*proof = continuity{time.Now(), reconnects}
+		proof.at, proof.reconnects = time.Now(), reconnects
 	}
 	return err
 }
@@ -72,37 +80,37 @@ func (r *Relay) consumersAhead(ctx context.Context) (jetstream.Stream, []*jetstr
 	}), err
 }
 
-func (r *Relay) rewindConsumers(ctx context.Context) error {
+func (r *Relay) rewindConsumers(ctx context.Context) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if _, ahead, err := r.consumersAhead(ctx); err != nil || len(ahead) == 0 {
-		return err
+	results, ahead, err := r.consumersAhead(ctx)
+	if err != nil || len(ahead) == 0 {
+		return results, err
 	}
-	return r.withGroupsLocked(ctx, func() error {
+	return results, r.withGroupsLocked(ctx, func() error {
 		results, ahead, err := r.consumersAhead(ctx) // another relay may have been first
 		if err != nil {
 			return err
 		}
+		// An older broker may not answer a reset, which must not use up the groups' time.
+		resetting, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
 		for _, consumer := range ahead {
-			err = errors.Join(err, r.rewind(ctx, results, consumer))
+			// Until its first acknowledgement, a consumer's floor does not say where it began.
+			seq := min(max(consumer.AckFloor.Stream+1, consumer.Config.OptStartSeq), results.CachedInfo().State.LastSeq+1)
+			r.log.Info("moving back a consumer that is ahead of the results stream", "consumer", consumer.Name, "sequence", seq)
+			if group, _ := stream.GroupOf(consumer); group != "" {
+				err = errors.Join(err, replace(ctx, results, consumer, seq))
+			} else if _, err := results.ResetConsumerToSequence(resetting, consumer.Name, seq); err != nil {
+				// Its owner knows it by name, so it cannot be replaced.
+				r.log.Warn("a consumer will skip results; delete it and create it again", "consumer", consumer.Name, "error", err)
+			}
 		}
 		return err
 	})
 }
 
-func (r *Relay) rewind(ctx context.Context, results jetstream.Stream, consumer *jetstream.ConsumerInfo) error {
-	// Until its first acknowledgement, a consumer's floor does not say where it began.
-	floor := max(consumer.AckFloor.Stream+1, consumer.Config.OptStartSeq)
-	seq := min(floor, results.CachedInfo().State.LastSeq+1)
-	log := r.log.With("consumer", consumer.Name, "sequence", seq)
-	log.Info("moving back a consumer that is ahead of the results stream")
-	if group, _ := stream.GroupOf(consumer); group == "" {
-		// Its owner knows it by name, so it cannot be replaced. Only newer brokers can reset one.
-		if _, err := results.ResetConsumerToSequence(ctx, consumer.Name, seq); err != nil {
-			log.Warn("this consumer will skip results; delete it and create it again", "error", err)
-		}
-		return nil
-	}
+func replace(ctx context.Context, results jetstream.Stream, consumer *jetstream.ConsumerInfo, seq uint64) error {
 	if _, err := results.CreateConsumer(ctx, stream.Successor(consumer.Config, seq)); err != nil {
 		return err
 	}
