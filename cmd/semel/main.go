@@ -23,7 +23,8 @@ func run() int {
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) },
 	}
-	root.AddCommand(serveCommand(), mcpCommand(), demoCommand(), checkCommand(), tokenCommand(), auditCommand(), keeperCommand())
+	root.AddCommand(serveCommand(), mcpCommand(), demoCommand(), checkCommand(), tokenCommand(), auditCommand(),
+		resultsCommand(), webhooksCommand(), inboxCommand(), keeperCommand())
 	// A host that has gone must not take the calls under way with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := interruptible(context.Background())

@@ -32,12 +32,14 @@ with waiting (stage, since, size) as (
 	union all
 	select 'results', created_at, cardinality(intents) from semel.result_outbox
 	union all
+	select 'webhooks', created_at, 1 from semel.webhook_deliveries
+	union all
 	select 'audit', at, cardinality(intents) from semel.unsealed
 ), totals as (
 	select stage, sum(size) as depth, min(since) as since from waiting group by stage
 )
 select stage, coalesce(depth, 0)::float8, greatest(extract(epoch from now() - since), 0)::float8
-from unnest('{scheduled,outbox,broker,lock,paced,approval,running,unknown,results,audit}'::text[]) stage left join totals using (stage)`
+from unnest('{scheduled,outbox,broker,lock,paced,approval,running,unknown,results,webhooks,audit}'::text[]) stage left join totals using (stage)`
 
 var (
 	depth = prometheus.NewDesc("semel_depth", "Intents, or results, in a stage.", []string{"stage"}, nil)

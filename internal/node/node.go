@@ -145,9 +145,9 @@ func openBroker(ctx context.Context, c Config) (*stream.Broker, error) {
 	if c.NATS == nil {
 		return nil, errors.New("the relay and the dispatcher need a NATS connection")
 	}
-	var installation string
-	if err := c.Pool.QueryRow(ctx, `select id from semel.installation`).Scan(&installation); err != nil {
-		return nil, fmt.Errorf("read the installation's id: %w", err)
+	installation, err := results.Installation(ctx, c.Pool)
+	if err != nil {
+		return nil, err
 	}
 	broker, err := stream.Open(c.NATS, installation)
 	if err != nil {
