@@ -19,12 +19,23 @@ func (w *world) streamHolds(n uint64) {
 	})
 }
 
+// strand puts every consumer at seq, beyond the stream's end. That is where the loss of the tail
+// leaves a replicated consumer; this broker mends one without replicas by itself, when it restarts.
+func (w *world) strand(seq uint64) {
+	w.t.Helper()
+	results := Must(w.broker.JetStream().Stream(w.t.Context(), "SEMEL_RESULTS"))(w.t)
+	for name := range results.ConsumerNames(w.t.Context()).Name() {
+		Equal(w.t, "its place", Must(results.ResetConsumerToSequence(w.t.Context(), name, seq+1))(w.t).Delivered.Stream, seq)
+	}
+}
+
 func TestAGroupMissesNothingWhenTheStreamLosesItsTail(t *testing.T) {
-	for name, c := range map[string]struct{ stateSurvives, running, semelDies bool }{
-		"it is ahead of the stream":                {stateSurvives: true, running: true},
-		"it is ahead, and away while that regrows": {stateSurvives: true},
-		"it is ahead, and Semel kept no receipt":   {stateSurvives: true, semelDies: true},
-		"its state is lost too":                    {running: true},
+	for name, c := range map[string]struct{ stateLost, stranded, away, noReceipt bool }{
+		"its state survives":                       {},
+		"its state is lost too":                    {stateLost: true},
+		"it is ahead of the stream":                {stranded: true},
+		"it is ahead, and away while that regrows": {stranded: true, away: true},
+		"it is ahead, and Semel kept no receipt":   {stranded: true, noReceipt: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -38,23 +49,26 @@ func TestAGroupMissesNothingWhenTheStreamLosesItsTail(t *testing.T) {
 			w.refund(20)
 			seen.await(t, 25)
 			w.idle()
-			if !c.running {
+			if c.away {
 				stop()
 				w.refund(5) // lost before the group has seen them
 			}
 			w.published(w.next)
-			if c.semelDies {
+			if c.stranded {
 				w.Stop(t.Context())
+			}
+			if c.noReceipt {
 				Must(w.pool.Exec(t.Context(), `with lost as (delete from semel.result_receipts where last_seq > 5 returning *)
 					insert into semel.result_outbox (due, weight, intents, revisions) select now(), 1, intents, revisions from lost`))(t)
 			}
 
-			cut(c.stateSurvives)
-			if c.semelDies {
+			cut(!c.stateLost)
+			if c.stranded {
+				w.strand(25)
 				w.start()
 			}
 			w.refund(40) // these take the lost numbers, and more
-			if !c.running {
+			if c.away {
 				w.streamHolds(uint64(w.next))
 				w.consume(config, consumers.Filter{}, seen.handler())
 			}
@@ -85,7 +99,10 @@ func TestAnotherProgramsDurableConsumerIsMovedBackToo(t *testing.T) {
 	}
 	w.refund(10)
 	read()
+	w.Stop(t.Context())
 	cut(true)
+	w.strand(11)
+	w.start()
 	w.refund(10)
 	read()
 }

@@ -14,6 +14,7 @@ import (
 	cloudevent "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/semel-dev/semel/consumers"
 	"github.com/semel-dev/semel/internal/app"
 	. "github.com/semel-dev/semel/internal/testenv"
 	"github.com/semel-dev/semel/schemas"
@@ -174,6 +175,7 @@ func TestAReplayGetsPastTheBrokersMemoryOfIDs(t *testing.T) {
 	Eventually(t, "an empty outbox", func() bool { return w.count("semel.result_outbox") == 0 })
 	w.logged(5)
 	w.wantCalls(5)
+	Equal(t, "journaled", w.count("semel.journal where type = 'results_replayed' and detail->'tools'->>0 = 'keyed'"), 2)
 	Contains(t, w.Post("/v1/results/replay", `{}`).Detail, "since")
 	Equal(t, "to no webhook", w.Post("/v1/results/replay", `{"since":"`+since+`","webhook":"x"}`).Code, schemas.CodeNotFound)
 }
@@ -205,4 +207,68 @@ func TestResultsThatRetentionRemovedAreLeftOutAndOldRowsExpire(t *testing.T) {
 			(select array_agg(intent) from semel.webhook_deliveries))`) == "0 2 {recent} {stopped} {3}"
 	})
 	Equal(t, "the first over HTTP", Receive(t, w.Follow("")).Data.Key, "kept")
+}
+
+func TestAFeedShowsOnlyWhatItsTokenMaySeeAndEndsWithIt(t *testing.T) {
+	w := serving(t, standardTools, Succeed)
+	holder := func(grant string) (Client, string) {
+		token, _ := w.Try(http.MethodPost, "/v1/tokens", `{"subject":"s",`+grant+`}`) // its tools do not fit an Answer's
+		Contains(t, token.Secret, "semel_")
+		return Client{T: t, URL: w.URL, Token: token.Secret}, token.ID
+	}
+	consumer, id := holder(`"role":"consumer","tenant":"acme","tools":["keyed"]`)
+	w.Run("keyed", "of another tenant", `{}`, schemas.Committed)
+	w.Run("read", "of another tool", `{}`, schemas.Committed, `"tenant":"acme"`)
+	w.Run("keyed", "mine", `{}`, schemas.Committed, `"tenant":"acme"`)
+	events := consumer.Follow("")
+	Equal(t, "the first event", Receive(t, events).Data.Key, "mine")
+	Equal(t, "after another's cursor", Receive(t, consumer.Follow("?cursor="+Receive(t, w.Follow("")).Cursor)).Data.Key, "mine")
+
+	agent, _ := holder(`"role":"agent","tenant":"acme"`)
+	admin, _ := holder(`"role":"admin","tenant":"acme"`)
+	for i, refused := range []Answer{
+		consumer.Get("/v1/results?tenant=default"), consumer.Get("/v1/results?tool=read"), agent.Get("/v1/results"), admin.Get("/v1/results?tenant=default"),
+		admin.Post("/v1/results/replay", `{"since":"2000-01-01T00:00:00Z"}`), admin.Get("/v1/webhooks"), admin.Post("/v1/webhooks/x/retry", ""),
+	} {
+		Equal(t, fmt.Sprint("request ", i), refused.Code, schemas.CodeForbidden)
+	}
+
+	brief, _ := holder(`"role":"consumer","tenant":"other","expires_at":"` + time.Now().Add(time.Second).Format(time.RFC3339Nano) + `"`)
+	expiring := brief.Follow("")
+	revoked, _ := w.Try(http.MethodDelete, "/v1/tokens/"+id, "")
+	Contains(t, revoked.Raw, "revoked_at")
+	for _, ending := range []<-chan Sent{events, expiring} {
+		last := Receive(t, ending)
+		Contains(t, last.Kind+last.Raw, "problem", `"code":"unauthorized"`)
+		Equal(t, "after the problem", Receive(t, ending).Raw, "")
+	}
+}
+
+func TestRequestsForApprovalAndEscalationsCanBeRoutedApart(t *testing.T) {
+	w := newWorld(t, standardTools+"  wire: {http: *refund, approvals: 1}", Script(Succeed, LoseReply, LoseReply))
+	pager := w.hook("pager", `states: [escalated, double_effect]`, Succeed)
+	chat := w.hook("chat", `states: [awaiting_approval]`, Succeed)
+	w.start(app.Roles...)
+	w.Run("unsafe", "fine", `{}`, schemas.Committed)
+	w.Run("probed", "unknown, then found", `{}`, schemas.Committed)
+	w.Run("unsafe", "lost", `{}`, schemas.Unknown)
+	w.Run("wire", "waiting", `{}`, schemas.AwaitingApproval)
+	w.logged(5)
+	Contains(t, received(t, pager, 1)[0].Body, `"alert":"escalated"`, `"key":"lost"`)
+	Contains(t, received(t, chat, 1)[0].Body, `"type":"dev.semel.intent.awaiting_approval"`, `"alert":"awaiting_approval"`, `"key":"waiting"`)
+	w.webhook("pager", drained)
+	w.webhook("chat", drained)
+	Equal(t, "requests", pager.Count()+chat.Count(), 2)
+
+	keys, _ := keysOf(t, w.Follow("?state=awaiting_approval&state=escalated"), 2)
+	Equal(t, "over HTTP", keys, "lost waiting")
+	subscriber := Must(consumers.NewSubscriber(w.broker.Connect(), consumers.Config{Group: "people", Concurrency: 1}))(t)
+	defer subscriber.Close()
+	messages := Must(subscriber.Subscribe(t.Context(), "results?state=awaiting_approval&state=escalated"))(t)
+	for _, key := range []string{"lost", "waiting"} {
+		msg := Receive(t, messages)
+		Contains(t, string(msg.Payload), `"key":"`+key+`"`)
+		msg.Ack()
+	}
+	Equal(t, "subject", w.results(5)[4].subject, "semel.results.default.wire.awaiting_approval")
 }

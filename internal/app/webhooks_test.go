@@ -161,6 +161,7 @@ func TestFailedDeliveriesAreParkedAndRetriedOnRequestAndShowNoSecret(t *testing.
 		Contains(t, fmt.Sprint(w.webhook(name, func(s schemas.WebhookStatus) bool { return s.Parked == 1 }).Failures), in.EventID()+want)
 	}
 	w.webhook("gone", func(s schemas.WebhookStatus) bool { return s.Disabled && s.Pending == 1 })
+	Contains(t, w.Get("/metrics").Raw, `semel_depth{stage="webhooks"} 4`)
 	shown := string(Must(os.ReadFile(log.Name()))(t)) + w.Get("/v1/webhooks").Raw + Value[string](t, w.pool, `select json_agg(w)::text from semel.webhooks w`)
 	Contains(t, shown, "parked a webhook delivery")
 	Equal(t, "a secret is shown", strings.Contains(shown, "-secret") || strings.Contains(shown, webhookSecret[6:]), false)

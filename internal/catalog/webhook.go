@@ -37,9 +37,13 @@ func CompileWebhook(name string, spec schemas.Webhook, env expr.Env) (e *webhook
 	if err := checkFilter(spec.ResultFilter); err != nil {
 		return nil, err
 	}
-	if e.URL, e.Header, err = endpoint(spec.URL, spec.Headers, env); err != nil {
+	target, err := parseEndpoint(spec.URL, spec.Headers, env, false)
+	if err != nil {
 		return nil, err
 	}
+	// Only a placeholder could make these fail.
+	e.URL, _ = target.url.Render(nil)
+	e.Header, _ = target.fixedHeaders(nil)
 	for header := range e.Header {
 		if strings.HasPrefix(header, "Webhook-") {
 			return nil, at(errors.New("is set by Semel; remove it"), "headers", header)

@@ -46,11 +46,14 @@ select count(*) from queued`
 )
 
 // Replay queues results again, and returns how many. After an error some may be queued.
-func (l *Log) Replay(ctx context.Context, r Replay) (queued int64, err error) {
+func (l *Log) Replay(ctx context.Context, subject string, r Replay) (queued int64, err error) {
 	if r.Since.IsZero() {
 		return 0, schemas.Errorf(schemas.CodeInvalidRequest, "since is missing; give an RFC 3339 time")
 	} else if err := r.Check(); err != nil {
 		return 0, err
+	}
+	if err := pg.Exec(ctx, l.pool, `select semel.note('results_replayed', $1, '', $2)`, subject, r); err != nil {
+		return 0, fmt.Errorf("journal the replay: %w", err)
 	}
 	from, err := l.Since(ctx, r.Since)
 	if err != nil {

@@ -71,7 +71,7 @@ with retried as (
 select count(*) from retried`
 
 // Retry enables a webhook, and makes every delivery that has failed due now, with all its attempts.
-func Retry(ctx context.Context, pool *pgxpool.Pool, name string) (int64, error) {
+func Retry(ctx context.Context, pool *pgxpool.Pool, subject, name string) (int64, error) {
 	if err := Exists(ctx, pool, name); err != nil {
 		return 0, err
 	}
@@ -79,6 +79,7 @@ func Retry(ctx context.Context, pool *pgxpool.Pool, name string) (int64, error) 
 	b := pg.Begin()
 	pg.Collect(b, &counts, pgx.RowTo[int64], retrySQL, name)
 	b.Queue(`update semel.webhooks set disabled = false where name = $1`, name)
+	b.Queue(`select semel.note('webhook_retried', $1, '', json_build_object('webhook', $2::text))`, subject, name)
 	if err := pg.Commit(ctx, pool, b); err != nil {
 		return 0, fmt.Errorf("retry the webhook's deliveries: %w", err)
 	}

@@ -29,7 +29,7 @@ func (e *entries) add(row handoff.Results) {
 	members := map[kind][]*record.Record{}
 	for _, rec := range row.Records {
 		in := rec.Intent()
-		k := kind{in.Tenant, in.Tool, in.State, in.Alert()}
+		k := kind{in.Tenant, record.Bare(in.Tool), in.State, in.Alert()}
 		if members[k] = append(members[k], rec); len(members[k]) == 1 {
 			kinds = append(kinds, k)
 		}
