@@ -64,7 +64,7 @@ func TestAGroupMissesNothingWhenTheStreamLosesItsTail(t *testing.T) {
 
 			cut(!c.stateLost)
 			if c.stranded {
-				w.strand(25)
+				w.strand(50) // past more than the results that it has seen
 				w.start()
 			}
 			w.refund(40) // these take the lost numbers, and more

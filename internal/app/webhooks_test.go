@@ -86,9 +86,9 @@ func TestAWebhookIsSignedAndRetriedWithBackoffAndFollowsNoRedirect(t *testing.T)
 			fmt.Sprint("/hooks/path-secret?token=query-secret billing ", in.EventID(), " ", in.EventID()))
 	}
 	last := <-arrivals
-	for _, least := range []time.Duration{40, 80, 160, 500} {
+	for _, least := range []int64{40, 80, 160, 500} {
 		next := <-arrivals
-		if next.Sub(last) < least*time.Millisecond {
+		if next.Sub(last).Milliseconds() < least {
 			t.Errorf("a retry came after %s, not %d ms", next.Sub(last), least)
 		}
 		last = next

@@ -60,7 +60,7 @@ func (r *Relay) store(ctx context.Context, rc *receipt) error {
 		b.Queue(`insert into semel.result_receipts (broker, first_seq, first_event, last_seq, last_event, intents, revisions)
 			values ($1, $2, $3, $4, $5, $6, $7)`, r.broker.Name, rc.FirstSeq, rc.FirstEvent, rc.LastSeq, rc.LastEvent, rc.intents, rc.revisions)
 	}
-	rc.entries.queue(b, rc.rows)
+	rc.queue(b, rc.rows)
 	return pg.Commit(ctx, r.pool, b)
 }
 
