@@ -60,6 +60,8 @@ type Config struct {
 	Lease time.Duration
 	// Workers is the most calls in flight for each tool; 1,000 by default.
 	Workers int
+	// StreamReplicas is how many replicas the streams have; 1 by default.
+	StreamReplicas int
 	// Key signs the audit trail and opens tenants' credentials; SEMEL_KEY by default.
 	Key string
 	// Logger is slog.Default() by default.
@@ -97,7 +99,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n, err := node.Start(ctx, node.Config{
 		Settings: node.Settings{Lease: config.Lease, Workers: config.Workers},
-		Pool:     config.Pool, NATS: config.NATS, Tools: source, Keys: keys, Log: cmp.Or(config.Logger, slog.Default()),
+		Pool:     config.Pool, NATS: config.NATS, Tools: source, Keys: keys, Replicas: config.StreamReplicas, Log: cmp.Or(config.Logger, slog.Default()),
 		Relay: runs(Relay), Dispatcher: runs(Dispatcher), Reconciler: runs(Reconciler),
 	})
 	if err != nil {

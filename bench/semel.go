@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"log/slog"
 	"os"
@@ -27,7 +28,7 @@ func startSemel(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.atEnd(conn.Close)
-	node, err := semel.Start(ctx, semel.Config{Pool: t.pool, NATS: conn, Tools: []semel.Tool{{
+	node, err := semel.Start(ctx, semel.Config{Pool: t.pool, NATS: conn, Key: rand.Text(), Tools: []semel.Tool{{
 		Name: "refund",
 		Run:  tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) { return t.tool(args), nil }),
 	}}})

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 
 	"github.com/semel-dev/semel/internal/app"
 	"github.com/semel-dev/semel/internal/config"
@@ -61,9 +62,14 @@ func startServer(ctx context.Context, t *trial, tools, providerURL string) (*app
 	if err != nil {
 		return nil, err
 	}
+	dir, err := os.MkdirTemp("", "semel-bench-data-")
+	if err != nil {
+		return nil, err
+	}
+	t.atEnd(func() { _ = os.RemoveAll(dir) })
 	server, err := app.Start(ctx, app.Options{
 		Config: file, Env: env, Listen: "127.0.0.1:0", DatabaseURL: t.databaseURL, NATSURL: natsURL,
-		Roles: app.Roles, AdminToken: "bench", Log: slog.Default(),
+		Roles: app.Roles, DataDir: dir, AdminToken: "bench", Log: slog.Default(),
 	})
 	if err != nil {
 		return nil, err

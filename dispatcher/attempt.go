@@ -80,8 +80,6 @@ func (l *lane) record(c *claim, r *record.Record, seen rules.Observation) bool {
 			return nil
 		case err != nil:
 			return err
-		case after.Progress.Memory.DoubleEffect:
-			l.Log.Error("double effect: two attempts of one intent both acted", "intent", r.Request.ID, "tool", l.name)
 		case after.Progress.Memory.Stranded:
 			l.stranded.Store(true)
 		}

@@ -41,7 +41,7 @@ func (c *Client) rehearse(ctx context.Context, request schemas.Request) (schemas
 	if err != nil {
 		return schemas.Intent{}, fmt.Errorf("dry run: %w", err)
 	}
-	in, err := only(c.enqueueIn([]schemas.Request{request}, rehearsal, pgxQuery(ctx, tx)))
+	in, err := only(c.enqueueIn(ctx, []schemas.Request{request}, rehearsal, pgxQuery(ctx, tx)))
 	_ = tx.Rollback(ctx) // if this fails, the connection is dropped
 	if in.DryRun = err == nil; err != nil || c.link.Gate == nil {
 		return in, err
@@ -56,7 +56,7 @@ func (c *Client) rehearse(ctx context.Context, request schemas.Request) (schemas
 // EnqueueBatch stores requests in one transaction, and returns an outcome for
 // each, in order. One that is refused does not stop the others.
 func (c *Client) EnqueueBatch(ctx context.Context, requests []schemas.Request) ([]Outcome, error) {
-	s, err := c.prepare(requests, shared)
+	s, err := c.prepare(ctx, requests, shared)
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}
@@ -136,16 +136,16 @@ func (c *Client) EnqueueTx(ctx context.Context, tx pgx.Tx, request schemas.Reque
 
 // EnqueueBatchTx is EnqueueBatch in the caller's transaction.
 func (c *Client) EnqueueBatchTx(ctx context.Context, tx pgx.Tx, requests []schemas.Request) ([]Outcome, error) {
-	return c.enqueueIn(requests, callers, pgxQuery(ctx, tx))
+	return c.enqueueIn(ctx, requests, callers, pgxQuery(ctx, tx))
 }
 
 // EnqueueSQLTx is EnqueueTx for database/sql, with any Postgres driver.
 func (c *Client) EnqueueSQLTx(ctx context.Context, tx *sql.Tx, request schemas.Request) (schemas.Intent, error) {
-	return only(c.enqueueIn([]schemas.Request{request}, callers, sqlQuery(ctx, tx)))
+	return only(c.enqueueIn(ctx, []schemas.Request{request}, callers, sqlQuery(ctx, tx)))
 }
 
-func (c *Client) enqueueIn(requests []schemas.Request, m mode, query queryFunc) ([]Outcome, error) {
-	s, err := c.prepare(requests, m)
+func (c *Client) enqueueIn(ctx context.Context, requests []schemas.Request, m mode, query queryFunc) ([]Outcome, error) {
+	s, err := c.prepare(ctx, requests, m)
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}

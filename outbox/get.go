@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/pg"
@@ -15,15 +19,20 @@ import (
 
 // lookup is one caller's read of one intent.
 type lookup struct {
-	id        string
-	onlyFinal bool
-	found     *record.Record
+	id string
+	// tenant and key name it instead, if id is empty.
+	tenant, key string
+	onlyFinal   bool
+	found       *record.Record
 }
 
 const lookupSQL = record.Select + `where id = any ($1::uuid[])
 	and (state in ('committed', 'failed', 'canceled') or id in (select unnest($2::uuid[])) is true)`
 
 func (c *Client) lookUp(lookups []*lookup) error {
+	if err := c.identify(lookups); err != nil {
+		return err
+	}
 	var ids, anyState []string
 	for _, l := range lookups {
 		if ids = append(ids, l.id); !l.onlyFinal {
@@ -41,10 +50,28 @@ func (c *Client) lookUp(lookups []*lookup) error {
 	return err
 }
 
-func (c *Client) find(ctx context.Context, id string, onlyFinal bool) (*record.Record, error) {
-	l := &lookup{id: id, onlyFinal: onlyFinal}
+// identify fills in the ids that keys name. The nil UUID names no intent.
+func (c *Client) identify(lookups []*lookup) error {
+	byKey := slices.DeleteFunc(slices.Clone(lookups), func(l *lookup) bool { return l.id != "" })
+	if len(byKey) == 0 {
+		return nil
+	}
+	var tenants, keys []string
+	for _, l := range byKey {
+		tenants, keys = append(tenants, l.tenant), append(keys, l.key)
+	}
+	ids, err := pg.Query(context.Background(), c.pool, pgx.RowTo[string], `
+		select coalesce((select id::text from semel.intents where seq = semel.find_key(k.tenant, k.key)), $3)
+		from unnest($1::text[], $2::text[]) with ordinality k (tenant, key, n) order by n`, tenants, keys, uuid.Nil.String())
+	for i, id := range ids {
+		byKey[i].id = id
+	}
+	return err
+}
+
+func (c *Client) find(ctx context.Context, l *lookup) (*record.Record, error) {
 	if err := c.lookups.Do(ctx, l, 1); err != nil {
-		return nil, fmt.Errorf("read intent %s: %w", id, err)
+		return nil, fmt.Errorf("read an intent: %w", err)
 	}
 	return l.found, nil
 }
@@ -54,7 +81,11 @@ func (c *Client) Get(ctx context.Context, id string) (schemas.Intent, error) {
 	if err := record.CheckID(id); err != nil {
 		return schemas.Intent{}, err
 	}
-	r, err := c.find(ctx, strings.ToLower(id), false)
+	return c.get(ctx, &lookup{id: strings.ToLower(id)})
+}
+
+func (c *Client) get(ctx context.Context, l *lookup) (schemas.Intent, error) {
+	r, err := c.find(ctx, l)
 	if err != nil {
 		return schemas.Intent{}, err
 	} else if r == nil {
@@ -65,16 +96,10 @@ func (c *Client) Get(ctx context.Context, id string) (schemas.Intent, error) {
 
 // GetByKey returns the intent that a key names. An empty tenant is the default one.
 func (c *Client) GetByKey(ctx context.Context, tenant, key string) (schemas.Intent, error) {
-	if err := payload.CheckName("key", key, schemas.MaxNameLength); err != nil {
+	if err := cmp.Or(payload.CheckName("key", key, schemas.MaxNameLength), payload.CheckText("tenant", tenant, schemas.MaxTenantLength)); err != nil {
 		return schemas.Intent{}, err
 	}
-	intents, _, err := c.List(ctx, Filter{Tenant: cmp.Or(tenant, schemas.DefaultTenant), Key: key})
-	if err != nil {
-		return schemas.Intent{}, err
-	} else if len(intents) == 0 {
-		return schemas.Intent{}, record.NotFound()
-	}
-	return intents[0], nil
+	return c.get(ctx, &lookup{tenant: cmp.Or(tenant, schemas.DefaultTenant), key: key})
 }
 
 // Wait returns the intent once it is final, whichever process runs it. Unknown is
@@ -98,7 +123,7 @@ func (c *Client) Wait(ctx context.Context, id string) (schemas.Intent, error) {
 			return schemas.Intent{}, ctx.Err()
 		case <-poll.C:
 		}
-		r, err := c.find(ctx, id, exists)
+		r, err := c.find(ctx, &lookup{id: id, onlyFinal: exists})
 		switch {
 		case r != nil && r.Progress.State.Final():
 			return r.Intent(), nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -23,6 +24,9 @@ type Filter struct {
 	State    schemas.State
 	Tool     string
 	Workflow string
+	// Error is the code of its failure. Since and Until bound when it was submitted.
+	Error        schemas.FailureCode
+	Since, Until time.Time
 	// Tools, if not nil, are the only tools to list.
 	Tools []string
 	// Limit is the most intents on a page: 50 by default, 1,000 at most.
@@ -77,6 +81,7 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 	args := pgx.NamedArgs{
 		"before": before, "limit": f.limit() + 1, "state": string(f.State), "key": f.Key,
 		"tenant": cmp.Or(f.Tenant, schemas.DefaultTenant), "tool": f.Tool, "workflow": f.Workflow, "tools": f.Tools,
+		"error": payload.Message(string(f.Error)), "since": f.Since, "until": f.Until,
 	}
 	where := "true"
 	for _, field := range [][2]string{{"tenant", f.Tenant}, {"tool", f.Tool}, {"workflow", f.Workflow}, {"state", string(f.State)}} {
@@ -84,8 +89,16 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 			where += fmt.Sprintf(" and %s::text = @%[1]s", field[0])
 		}
 	}
-	if f.Tools != nil {
-		where += " and semel.bare(tool) = any (@tools::text[])"
+	for _, c := range []struct {
+		given     bool
+		condition string
+	}{
+		{f.Tools != nil, "semel.bare(tool) = any (@tools::text[])"}, {f.Error != "", "error ->> 'code' = @error"},
+		{!f.Since.IsZero(), "created_at >= @since::timestamptz"}, {!f.Until.IsZero(), "created_at < @until::timestamptz"},
+	} {
+		if c.given {
+			where += " and " + c.condition
+		}
 	}
 	if err = errors.Join(err, payload.CheckText("key", f.Key, schemas.MaxNameLength)); err != nil {
 		return "", nil, err

@@ -116,7 +116,7 @@ func (row *row) accepted() schemas.Intent {
 		ID: r.id, Key: r.key, Tenant: v[colTenant], Tool: v[colTool], Args: json.RawMessage(cmp.Or(r.masked, v[colArgs])), Lock: r.lock,
 		Workflow: v[colWorkflow], Step: v[colStep], WorkflowVersion: v[colWorkflowVersion], Source: v[colSource],
 		OnBehalfOf: v[colOnBehalfOf], Subject: v[colSubject], RepeatOf: r.repeatOf, RunAt: row.runAt, CreatedAt: r.at,
-		UndoOf: row.extras.UndoOf, ExpectCount: row.extras.ExpectCount,
+		UndoOf: row.extras.UndoOf, ExpectCount: row.extras.ExpectCount, Traceparent: row.extras.Traceparent,
 	}}
 	if v[colMetadata] != "" {
 		stored.Request.Metadata = json.RawMessage(v[colMetadata])

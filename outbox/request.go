@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -10,6 +11,7 @@ import (
 	"github.com/semel-dev/semel/internal/batch"
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/internal/tracing"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -59,6 +61,7 @@ type extras struct {
 	InventedKey bool              `json:"invented_key,omitzero"`
 	ExpectCount *int64            `json:"expect_count,omitzero"`
 	UndoOf      string            `json:"undo_of,omitempty"`
+	Traceparent string            `json:"traceparent,omitempty"`
 	Hold        bool              `json:"hold,omitzero"`
 	DryRun      bool              `json:"dry_run,omitzero"`
 }
@@ -72,14 +75,17 @@ const (
 	rehearsal
 )
 
-func (c *Client) prepare(requests []schemas.Request, m mode) (*submission, error) {
-	s := &submission{}
+func (c *Client) prepare(ctx context.Context, requests []schemas.Request, m mode) (*submission, error) {
+	s, traceparent := &submission{}, tracing.Of(ctx)
 	if len(requests) > schemas.MaxBatch {
 		return s, schemas.Errorf(schemas.CodeTooLarge, "the batch has %d intents; the limit is %d", len(requests), schemas.MaxBatch)
 	}
 	outcomes, rows, total := make([]Outcome, len(requests)), make([]row, len(requests)), 0
 	for i := range requests {
 		r := &rows[i]
+		if r.extras.Traceparent = traceparent; requests[i].Traceparent != "" {
+			r.extras.Traceparent = tracing.Of(tracing.With(ctx, requests[i].Traceparent))
+		}
 		if outcomes[i].Err = c.fill(r, &requests[i], m); outcomes[i].Err != nil {
 			continue
 		}
@@ -145,7 +151,7 @@ func (c *Client) fill(r *row, in *schemas.Request, m mode) error {
 		return err
 	}
 	r.values[colTenant], r.values[colArgs], r.values[colMetadata] = tenant, string(args), string(metadata)
-	r.role, r.extras = in.Role, extras{InventedKey: in.InventedKey, ExpectCount: in.ExpectCount, UndoOf: in.UndoOf, DryRun: in.DryRun}
+	r.role, r.extras.InventedKey, r.extras.ExpectCount, r.extras.UndoOf, r.extras.DryRun = in.Role, in.InventedKey, in.ExpectCount, in.UndoOf, in.DryRun
 	if c.link.Gate != nil {
 		// The database has the last word: a known key gets its answer whatever today's schema says.
 		s := c.link.Gate.Screen(in, args)

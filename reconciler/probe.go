@@ -132,11 +132,14 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 	} else if rec.Progress.State == schemas.AwaitingApproval {
 		_, err = p.Writer.Apply(ctx, rec, rules.Unanswered{}, began)
 		return err
+	} else if t.Probe == nil {
+		return pg.Exec(ctx, p.Pool, `update semel.outbox set probe_at = 'infinity' where seq = $1 and revision = $2`, rec.Seq, rec.Progress.Revision)
 	} else if t.Pace.Spacing > 0 {
 		defer func() { loop.Sleep(ctx, max(restPerProbe, 2*t.Pace.Spacing)-time.Since(started)) }()
 	}
+	found.Lag = t.ProbeLag
 	found.Reply, err = p.ask(ctx, t, rec)
-	if found.Reply.Outcome == tool.Refused && rules.AbsenceCounts(&rec.Progress, began) {
+	if found.Reply.Outcome == tool.Refused && found.AbsenceCounts(&rec.Progress) {
 		found.Proven, err = p.prove(ctx, t, rec)
 	}
 	if errors.Is(err, pace.ErrHeld) {
@@ -151,8 +154,6 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 	switch {
 	case err != nil:
 		return err
-	case after.Progress.Memory.DoubleEffect:
-		p.Log.Error("double effect: the provider holds more than one for an intent", "intent", rec.Request.ID, "tool", rec.Request.Tool)
 	case found.Reply.Outcome == tool.Done && p.Tools.Controls().Holding(rec.Request.Tool, "", schemas.HoldOutage):
 		return p.Gate.Recovered(ctx, rec.Request.Tool, "")
 	case after.Progress.Following():

@@ -32,6 +32,7 @@ with due as materialized (
 // The fingerprint keeps duplicates and conflicts apart, and the last transition gives the state.
 const purgeSQL = stillFinalSQL + `, purged as (
 	update semel.intents i set args = null, metadata = null, lock = null, source = null, on_behalf_of = null, workflow_version = null,
+		traceparent = null,
 		fingerprint = coalesce(fingerprint, semel.fingerprint(id, args, (select identity from semel.tool_versions v where v.id = i.version)))
 	where seq = any (array(select intent from due)) and args is not null
 	returning seq

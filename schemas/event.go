@@ -84,6 +84,8 @@ type ResultEvent struct {
 	DataContentType string    `json:"datacontenttype"`
 	// Alert is set when the intent needs a person; see Intent.Alert.
 	Alert State `json:"alert,omitempty"`
+	// Traceparent is the submitter's trace context, as CloudEvents' tracing extension carries it.
+	Traceparent string `json:"traceparent,omitempty"`
 	// DataRef is the API path of the whole intent. It is set when the event was too
 	// large for the broker, and Data therefore lacks args, metadata, result and error body.
 	DataRef string `json:"dataref,omitempty"`

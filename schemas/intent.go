@@ -47,6 +47,7 @@ type Request struct {
 	Source          string          `json:"source,omitempty" doc:"Which layer or agent is submitting."`
 	WorkflowVersion string          `json:"workflow_version,omitempty"`
 	OnBehalfOf      string          `json:"on_behalf_of,omitempty"`
+	Traceparent     string          `json:"traceparent,omitempty" doc:"The W3C trace context. By default, that of the call which submits it."`
 
 	// Subject is who submits, and Token the id of the API token that proved it.
 	// The HTTP API sets both; a Go program may name a Subject.
@@ -96,6 +97,7 @@ type Intent struct {
 	OnBehalfOf      string    `json:"on_behalf_of,omitempty"`
 	Subject         string    `json:"subject,omitempty" doc:"The token's subject, or the database role, that submitted it."`
 	RepeatOf        string    `json:"repeat_of,omitempty" format:"uuid"`
+	Traceparent     string    `json:"traceparent,omitempty"`
 	UndoOf          string    `json:"undo_of,omitempty" format:"uuid" doc:"The intent that this one compensates."`
 	ExpectCount     *int64    `json:"expect_count,omitempty"`
 	RunAt           time.Time `json:"run_at,omitzero" required:"false"`

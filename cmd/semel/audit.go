@@ -94,7 +94,7 @@ func exportCommand(options *app.Options) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if since != "" {
 				if which.Since, err = moment(since, -1); err != nil {
-					return fmt.Errorf("--since %w", err)
+					return usage("--since %w", err)
 				}
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())

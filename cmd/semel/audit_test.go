@@ -2,68 +2,18 @@ package main
 
 import (
 	"encoding/json"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	. "github.com/semel-dev/semel/internal/testenv"
 	"github.com/semel-dev/semel/schemas"
 )
 
-// site is a server on the tests' Postgres, and the command line beside it.
-type site struct {
-	*process
-	t        *testing.T
-	dir      string
-	env      []string
-	pool     *pgxpool.Pool
-	provider *Provider
-}
-
-func newSite(t *testing.T, handle Handler) *site {
-	t.Parallel()
-	databaseURL := Database(t)
-	s := &site{t: t, dir: t.TempDir(), pool: Pool(t, databaseURL), provider: NewProvider(t, handle)}
-	s.env = []string{"SEMEL_DATABASE_URL=" + databaseURL, "SEMEL_DATA_DIR=" + filepath.Join(s.dir, "data")}
-	s.start()
-	return s
-}
-
-func (s *site) start() {
-	cmd := serveCmd(s.t, s.provider, s.dir)
-	cmd.Env = append(cmd.Env, s.env...)
-	s.process = launch(s.t, cmd)
-	s.Token = read(s.t, s.dir, "data", "admin-token")
-}
-
-// semel runs a command, checks its exit code, and returns what it printed on standard output and then on standard error.
-func (s *site) semel(wantCode int, args ...string) string {
-	s.t.Helper()
-	cmd := command(s.t, args...)
-	cmd.Dir, cmd.Env = s.dir, append(cmd.Env, s.env...)
-	return outputOf(s.t, cmd, wantCode)
-}
-
-func outputOf(t *testing.T, cmd *exec.Cmd, wantCode int) string {
-	t.Helper()
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	_ = cmd.Run() // the exit code says how it went
-	Equal(t, "the exit code after: "+stdout.String()+stderr.String(), cmd.ProcessState.ExitCode(), wantCode)
-	return stdout.String() + stderr.String()
-}
-
-func (s *site) sealed() {
-	Eventually(s.t, "seals", func() bool { return Value[int](s.t, s.pool, `select count(*) from semel.unsealed`) == 0 })
-}
-
 func TestTokensFromTheCommandLine(t *testing.T) {
-	s := newSite(t, Succeed)
+	s := newSite(t, Succeed, "")
 	secret, words, _ := strings.Cut(s.semel(0, "token", "create", "support-bot", "--tenant", "acme", "--tools", "refund", "--expires", "90d"), "\n")
 	agent := Client{T: t, URL: s.URL, Token: secret}
 	Equal(t, "tenant", agent.Run("refund", "k", `{}`, schemas.Committed).Tenant, "acme")
@@ -73,13 +23,13 @@ func TestTokensFromTheCommandLine(t *testing.T) {
 	Equal(t, "a secret is listed", strings.Contains(listed+s.semel(0, "token", "list", "--json"), secret), false)
 	Contains(t, s.semel(1, "token", "list", "--token", secret), "forbidden", "admin")
 	Contains(t, s.semel(1, "token", "create", "x", "--role", "root"), "agent, consumer, approver or admin")
-	Contains(t, s.semel(1, "token", "create", "x", "--expires", "soon"), "--expires must be a duration")
+	Contains(t, s.semel(2, "token", "create", "x", "--expires", "soon"), "--expires must be a duration")
 	Contains(t, s.semel(0, "token", "revoke", id), "revoked")
 	Equal(t, "a revoked token", agent.Get("/v1/tools").HTTP, 401)
 }
 
 func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
-	s := newSite(t, Succeed)
+	s := newSite(t, Succeed, "")
 	id := s.Run("refund", "k", `{"amount":40}`, schemas.Committed).ID
 	s.Submit("refund", "k", `{"amount":40}`)
 	s.sealed()
@@ -138,7 +88,7 @@ func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
 }
 
 func TestExportWritesEveryRecordAsALine(t *testing.T) {
-	s := newSite(t, Succeed)
+	s := newSite(t, Succeed, "")
 	id := s.Run("refund", "k", "{\n\"amount\": 9007199254740993}", schemas.Committed, `"tenant":"acme"`).ID
 	s.Run("refund", "other", `{}`, schemas.Committed)
 	s.sealed()

@@ -3,15 +3,19 @@ package main
 import (
 	"fmt"
 	"os"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/config"
+	"github.com/semel-dev/semel/schemas"
 )
 
 func checkCommand() *cobra.Command {
-	var configPath string
+	var (
+		configPath string
+		asJSON     bool
+	)
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Check the tools file, as serve would, and list its tools",
@@ -25,16 +29,21 @@ func checkCommand() *cobra.Command {
 			if source.Close(); err != nil {
 				return err
 			}
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "TOOL\tEFFECT\tRISK\tTIMEOUT\tATTEMPTS\tPROBE\tAPPROVALS\tLOCK\tPROTOCOL")
+			var tools []schemas.ToolInfo
+			table := newTable(cmd.OutOrStdout(), "TOOL", "EFFECT", "RISK", "TIMEOUT", "ATTEMPTS", "PROBE", "APPROVALS", "LOCK", "PROTOCOL")
 			for _, definition := range source.Definitions {
 				t := definition.Spec.WithDefaults()
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%t\t%d\t%s\t%s\n",
-					definition.Name, t.Effect, t.Risk, t.Timeout, t.Retry.Attempts, t.Probe != nil || t.A2A != nil, t.Approvals, t.Lock, t.Protocol())
+				tools = append(tools, catalog.Info(definition.Name, &t))
+				table.row(definition.Name, string(t.Effect), string(t.Risk), t.Timeout.String(), fmt.Sprint(t.Retry.Attempts),
+					fmt.Sprint(t.Probe != nil || t.A2A != nil), fmt.Sprint(t.Approvals), t.Lock, string(t.Protocol()))
+			}
+			if asJSON {
+				return printLines(cmd, tools)
 			}
 			return table.Flush()
 		},
 	}
 	cmd.Flags().StringVar(&configPath, "config", defaultConfig, "the tools file")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

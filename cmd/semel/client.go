@@ -64,7 +64,7 @@ func (c *client) send(ctx context.Context, method, path string, body []byte) (*h
 	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(token))
 	response, err := http.DefaultClient.Do(request)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("reach Semel at %s: %w; is semel serve running? --url names another server", base, failed.Err)
+		return nil, exit{fmt.Errorf("reach Semel at %s: %w; is semel serve running? --url names another server", base, failed.Err), exitUnreachable}
 	} else if response.StatusCode < http.StatusMultipleChoices {
 		return response, nil
 	}
@@ -73,10 +73,14 @@ func (c *client) send(ctx context.Context, method, path string, body []byte) (*h
 		Code   schemas.Code `json:"code"`
 		Detail string       `json:"detail"`
 	}
-	if json.UnmarshalRead(response.Body, &problem, payload.Lenient) != nil || problem.Code == "" {
-		return nil, fmt.Errorf("%s answered %s, which is not Semel's API; check --url", base, response.Status)
+	err = fmt.Errorf("%s answered %s, which is not Semel's API; check --url", base, response.Status)
+	if json.UnmarshalRead(response.Body, &problem, payload.Lenient) == nil && problem.Code != "" {
+		err = &schemas.Error{Code: problem.Code, Message: printable(problem.Detail)}
 	}
-	return nil, &schemas.Error{Code: problem.Code, Message: problem.Detail}
+	if response.StatusCode >= http.StatusInternalServerError {
+		err = exit{err, exitUnreachable}
+	}
+	return nil, err
 }
 
 // noBody is the body of a request that has none.
@@ -90,13 +94,19 @@ func call[Out, In any](ctx context.Context, c *client, method, path string, body
 			return out, err
 		}
 	}
-	response, err := c.send(ctx, method, path, encoded)
+	return exchange[Out](ctx, c, method, path, encoded)
+}
+
+func exchange[Out any](ctx context.Context, c *client, method, path string, body []byte) (out Out, err error) {
+	response, err := c.send(ctx, method, path, body)
 	if err != nil {
 		return out, err
 	}
 	defer response.Body.Close()
-	err = json.UnmarshalRead(response.Body, &out, payload.Lenient)
-	return out, err
+	if err := json.UnmarshalRead(response.Body, &out, payload.Lenient); err != nil {
+		return out, exit{fmt.Errorf("read the answer: %w", err), exitUnreachable}
+	}
+	return out, nil
 }
 
 func printJSON[T any](to io.Writer, value T) error {

@@ -15,6 +15,7 @@ func demoCommand() *cobra.Command {
 		Short: "Refund through a provider that loses replies, with and without Semel",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			outliveReader()
 			options.Out = cmd.OutOrStdout()
 			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelInfo}))
 			if !options.Stay && !cmd.Flags().Changed("listen") {

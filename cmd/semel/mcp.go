@@ -18,6 +18,7 @@ func mcpCommand() *cobra.Command {
 		stdio   app.Stdio
 		options = app.Options{Env: os.LookupEnv, Stdio: &stdio, Roles: []string{"relay", "dispatcher", "reconciler"}}
 		drain   time.Duration
+		signals telemetry
 	)
 	cmd := &cobra.Command{
 		Use:   "mcp [flags] [-- COMMAND...]",
@@ -29,7 +30,12 @@ Any number may run at once. They share the data directory's Postgres and NATS,
 which stop with the last of them, and a restart remembers every key.`,
 		Example: "  semel mcp --trusted -- npx -y @modelcontextprotocol/server-filesystem ~/notes",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			options.Log, stdio.Command = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), args
+			var flush func()
+			if options.Log, flush, err = signals.start(cmd.Context(), cmd.ErrOrStderr()); err != nil {
+				return err
+			}
+			defer flush()
+			stdio.Command = args
 			switch {
 			case len(args) == 0 && stdio.ConfigPath == "":
 				return errors.New("name a server to wrap, as in semel mcp -- COMMAND, or a tools file with --config")
@@ -55,6 +61,7 @@ which stop with the last of them, and a restart remembers every key.`,
 	flags.BoolVar(&stdio.Trusted, "trusted", false, "believe the server when it marks a tool read-only or idempotent")
 	flags.DurationVar(&stdio.Timeout, "timeout", 10*time.Minute, "the limit of one call to the server")
 	flags.StringVar(&stdio.Tenant, "tenant", "", "whose keys these are (by default, this command's in this directory)")
+	signals.flags(flags)
 	serverFlags(flags, &options, &drain)
 	return cmd
 }
@@ -65,6 +72,7 @@ func keeperCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			outliveReader()
 			return embedded.Keep(cmd.Context(), args[0], slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}

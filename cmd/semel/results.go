@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -88,12 +87,9 @@ func webhooksCommand() *cobra.Command {
 	return cmd
 }
 
-func printWebhooks(cmd *cobra.Command, c *client, webhooks []schemas.WebhookStatus) (err error) {
+func printWebhooks(cmd *cobra.Command, c *client, webhooks []schemas.WebhookStatus) error {
 	if c.json {
-		for _, webhook := range webhooks {
-			err = errors.Join(err, printJSON(cmd.OutOrStdout(), webhook))
-		}
-		return err
+		return printLines(cmd, webhooks)
 	}
 	t := newTable(cmd.OutOrStdout(), "WEBHOOK", "DISABLED", "PENDING", "PARKED", "A FAILURE")
 	for _, w := range webhooks {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -25,6 +24,7 @@ func serveCommand() *cobra.Command {
 		options    = app.Options{Env: os.LookupEnv, AdminToken: os.Getenv("SEMEL_ADMIN_TOKEN")}
 		configPath string
 		drain      time.Duration
+		signals    telemetry
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -38,7 +38,11 @@ trail and encrypts tenants' credentials; otherwise each is generated and kept in
 data directory.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			var flush func()
+			if options.Log, flush, err = signals.start(cmd.Context(), cmd.ErrOrStderr()); err != nil {
+				return err
+			}
+			defer flush()
 			if _, missing := os.Stat(configPath); missing == nil || cmd.Flags().Changed("config") {
 				if options.Config, err = config.Load(configPath, options.Env); err != nil {
 					return err
@@ -56,6 +60,9 @@ data directory.`,
 	flags.StringVar(&configPath, "config", defaultConfig, "the tools file")
 	flags.StringVar(&options.Listen, "listen", defaultListen, "the address of the API, the gateways, /healthz, /readyz and /metrics")
 	flags.StringSliceVar(&options.Roles, "roles", app.Roles, "the parts to run in this process")
+	flags.StringVar(&options.TLSCert, "tls-cert", "", "a certificate chain, with which --listen speaks TLS")
+	flags.StringVar(&options.TLSKey, "tls-key", "", "its private key")
+	signals.flags(flags)
 	serverFlags(flags, &options, &drain)
 	return cmd
 }
@@ -69,6 +76,11 @@ func databaseFlags(flags *pflag.FlagSet, options *app.Options) {
 func serverFlags(flags *pflag.FlagSet, options *app.Options, drain *time.Duration) {
 	databaseFlags(flags, options)
 	flags.StringVar(&options.NATSURL, "nats-url", "", "your NATS, with JetStream")
+	flags.StringVar(&options.NATSCA, "nats-ca", "", "the authority that signed NATS's certificate")
+	flags.StringVar(&options.NATSCert, "nats-cert", "", "a client certificate for NATS")
+	flags.StringVar(&options.NATSKey, "nats-key", "", "its private key")
+	flags.StringVar(&options.NATSCreds, "nats-creds", "", "a NATS credentials file")
+	flags.IntVar(&options.StreamReplicas, "stream-replicas", 1, "the least replicas of each stream")
 	flags.DurationVar(drain, "drain", 35*time.Second, "how long calls under way may take to finish at shutdown")
 }
 

@@ -52,7 +52,7 @@ func createTokenCommand(c *client) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if grant.Subject = args[0]; expires != "" {
 				if grant.ExpiresAt, err = moment(expires, 1); err != nil {
-					return fmt.Errorf("--expires %w", err)
+					return usage("--expires %w", err)
 				}
 			}
 			for i, tool := range grant.Tools {
@@ -91,12 +91,9 @@ func moment(text string, direction time.Duration) (time.Time, error) {
 	return time.Time{}, errors.New("must be a duration such as 12h or 90d, a date such as 2027-03-01, or a time such as 2027-03-01T09:00:00Z")
 }
 
-func printTokens(cmd *cobra.Command, c *client, tokens ...schemas.Token) (err error) {
+func printTokens(cmd *cobra.Command, c *client, tokens ...schemas.Token) error {
 	if c.json {
-		for _, token := range tokens {
-			err = errors.Join(err, printJSON(cmd.OutOrStdout(), token))
-		}
-		return err
+		return printLines(cmd, tokens)
 	}
 	t := newTable(cmd.OutOrStdout(), "ID", "SUBJECT", "ROLE", "TENANT", "TOOLS", "STATUS")
 	for _, token := range tokens {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/semel-dev/semel/dispatcher/tool"
+	"github.com/semel-dev/semel/internal/tracing"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -46,6 +47,9 @@ func (e *Exchange) send(request *http.Request) (*http.Response, error) {
 	if user := request.URL.User; user != nil && request.Header.Get("Authorization") == "" {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
+	}
+	if traceparent := tracing.Of(request.Context()); traceparent != "" && request.Header.Get(tracing.Header) == "" {
+		request.Header.Set(tracing.Header, traceparent)
 	}
 	response, err := e.transport.RoundTrip(request)
 	e.response.Store(response)

@@ -13,6 +13,7 @@ import (
 	"github.com/semel-dev/semel/dispatcher/httptool"
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/mcpwire"
+	"github.com/semel-dev/semel/internal/tracing"
 )
 
 // Caller is a tool.Caller for one tool of a server. A reply's body is the whole MCP result.
@@ -38,9 +39,11 @@ func (c Caller) Call(ctx context.Context, call tool.Call) tool.Reply {
 	ctx, exchange := httptool.Watch(ctx, call.Effect)
 	defer exchange.Close()
 	ctx, request := current.tap.track(ctx, true)
-	_, err = current.CallTool(ctx, &mcp.CallToolParams{Name: c.Tool, Arguments: json.RawMessage(args), Meta: mcp.Meta{
-		mcpwire.KeyMeta: call.ProviderKey, "dev.semel/intent_id": call.ID, "dev.semel/effect": call.Effect,
-	}})
+	meta := mcp.Meta{mcpwire.KeyMeta: call.ProviderKey, "dev.semel/intent_id": call.ID, "dev.semel/effect": call.Effect}
+	if traceparent := tracing.Of(ctx); traceparent != "" {
+		meta[tracing.Header] = traceparent
+	}
+	_, err = current.CallTool(ctx, &mcp.CallToolParams{Name: c.Tool, Arguments: json.RawMessage(args), Meta: meta})
 
 	sent, response := request.finish()
 	if response != nil && response.Error == nil {

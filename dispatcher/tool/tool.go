@@ -55,6 +55,13 @@ const (
 	Started                   // it is at work on Task, for the probe to follow
 )
 
+func (o Outcome) String() string {
+	if names := []string{"unanswered", "unclear", "done", "refused", "deferred", "invalid", "partial", "errored", "failed", "started"}; uint(o) < uint(len(names)) {
+		return names[o]
+	}
+	return "unanswered"
+}
+
 // Reply is what came of a Call.
 type Reply struct {
 	Outcome Outcome

@@ -199,7 +199,8 @@ func TestATokenSeesOnlyItsOwnTenant(t *testing.T) {
 
 func TestChangingTheAdminTokenRetiresTheOldOne(t *testing.T) {
 	w := serving(t, standardTools, Succeed)
-	server := Must(app.Start(t.Context(), app.Options{Env: func(string) (string, bool) { return "", false },
+	server := Must(app.Start(t.Context(), app.Options{
+		Env: func(string) (string, bool) { return "", false }, DataDir: t.TempDir(),
 		Roles: []string{"api"}, Listen: "127.0.0.1:0", DatabaseURL: w.databaseURL, AdminToken: "rotated", Log: Log(t),
 	}))(t)
 	defer server.Stop(t.Context())

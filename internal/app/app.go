@@ -3,6 +3,7 @@ package app
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,6 +22,7 @@ import (
 	"github.com/semel-dev/semel/internal/auth"
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/config"
+	"github.com/semel-dev/semel/internal/doctor"
 	"github.com/semel-dev/semel/internal/embedded"
 	"github.com/semel-dev/semel/internal/expr"
 	"github.com/semel-dev/semel/internal/httpapi"
@@ -45,7 +47,9 @@ type Options struct {
 	AdminToken           string
 	// Key is SEMEL_KEY. Without it, the data directory keeps one.
 	Key string
-	Log *slog.Logger
+	Security
+	StreamReplicas int
+	Log            *slog.Logger
 	// Stdio, if set, takes the place of Listen.
 	Stdio *Stdio
 }
@@ -77,6 +81,9 @@ func Start(ctx context.Context, o Options) (*App, error) {
 	if len(o.Roles) == 0 {
 		return nil, fmt.Errorf("no role is given; use any of %s", strings.Join(Roles, ","))
 	}
+	if o.StreamReplicas < 0 || o.StreamReplicas > 5 {
+		return nil, errors.New("--stream-replicas must be from 1 to 5")
+	}
 	a := &App{}
 	a.stopping, a.stop = context.WithCancel(context.Background())
 	if err := a.start(ctx, &o); err != nil {
@@ -94,8 +101,13 @@ func (a *App) start(ctx context.Context, o *Options) (err error) {
 			return fmt.Errorf("%w; choose another address with --listen", err)
 		}
 		a.URL, a.closers = "http://"+listener.Addr().String(), append(a.closers, func() { _ = listener.Close() })
+		if secure, err := o.serverTLS(); err != nil {
+			return err
+		} else if secure != nil {
+			a.URL, listener = "https://"+listener.Addr().String(), tls.NewListener(listener, secure)
+		}
 	}
-	c := node.Config{Log: o.Log, Relay: o.runs("relay"), Dispatcher: o.runs("dispatcher"), Reconciler: o.runs("reconciler")}
+	c := node.Config{Log: o.Log, Replicas: o.StreamReplicas, Relay: o.runs("relay"), Dispatcher: o.runs("dispatcher"), Reconciler: o.runs("reconciler")}
 	if o.Config != nil {
 		c.Settings = o.Config.Settings
 	}
@@ -143,14 +155,21 @@ func (a *App) serve(ctx context.Context, o *Options, listener net.Listener, keys
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	mux.Handle("GET /metrics", metrics.Handler(a.pool))
+	mux.Handle("GET /metrics", metrics.Handler(a.node.Meter, a.node.Tools, o.Roles))
 	if o.runs("api") {
 		tokens := auth.New(a.pool)
 		if err := a.bootstrap(ctx, o, tokens); err != nil {
 			return err
 		}
 		a.announce(o)
-		guard := httpapi.Mount(mux, &service.Service{Node: a.node, Tokens: tokens, Credentials: auth.Credentials{Pool: a.pool, Keys: keys}, Stopping: a.stopping}, o.Log)
+		examiner := &doctor.Doctor{Pool: a.pool, Keys: keys, Listen: listener.Addr().(*net.TCPAddr), TLS: o.TLSCert != ""}
+		if o.NATSURL != "" {
+			examiner.Dial = func() (*nats.Conn, error) { return nats.Connect(o.NATSURL, o.natsOptions()...) }
+		}
+		operations := &service.Service{
+			Node: a.node, Tokens: tokens, Credentials: auth.Credentials{Pool: a.pool, Keys: keys}, Doctor: examiner, Stopping: a.stopping,
+		}
+		guard := httpapi.Mount(mux, operations, o.Log)
 		mux.Handle("/mcp", guard(mcpdoor.Handler(o.Log)))
 		a2adoor.Mount(mux, guard, o.Log)
 	}

@@ -33,11 +33,11 @@ func (a *App) connect(ctx context.Context, o *Options) (err error) {
 	if !needsNATS {
 		return nil
 	}
-	a.nats, err = nats.Connect(o.NATSURL, nats.Name("semel"), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond),
+	a.nats, err = nats.Connect(o.NATSURL, append(o.natsOptions(), nats.Name("semel"), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond),
 		nats.IgnoreAuthErrorAbort(), nats.PingInterval(2*time.Second), nats.FlusherTimeout(5*time.Second),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			o.Log.Warn("NATS reported an error", "error", err)
-		}))
+		}))...)
 	if _, malformed := errors.AsType[*url.Error](err); malformed { // its text would show the password
 		return errors.New("--nats-url is not a URL; write it as nats://user:password@host:4222")
 	} else if err != nil {

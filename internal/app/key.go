@@ -2,6 +2,7 @@ package app
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,7 +18,9 @@ func (o *Options) checkpoints() string { return filepath.Join(o.DataDir, "checkp
 // keys returns the given keys, or else the data directory's, which it generates if need be.
 // Without either the process still runs: most calls need none.
 func (o *Options) keys() (ring keyring.Ring, checkpoints string, err error) {
-	if os.MkdirAll(o.DataDir, 0o711) == nil && os.MkdirAll(o.checkpoints(), 0o700) == nil {
+	if o.DataDir == "" {
+		return nil, "", errors.New("--data-dir is empty")
+	} else if os.MkdirAll(o.DataDir, 0o711) == nil && os.MkdirAll(o.checkpoints(), 0o700) == nil {
 		checkpoints = o.checkpoints()
 	}
 	secrets := o.Key

@@ -66,15 +66,20 @@ func serving(t *testing.T, tools string, handle Handler) *world {
 	return w
 }
 
-// start runs a server until the test ends, or until the returned function has drained it.
-func (w *world) start(roles ...string) (stop func(context.Context)) {
+func (w *world) options(roles ...string) app.Options {
 	w.t.Helper()
 	variables := maps.Clone(w.variables)
 	env := func(name string) (string, bool) { return variables[name], variables[name] != "" }
-	server := Must(app.Start(w.t.Context(), app.Options{
+	return app.Options{
 		Config: Must(config.Parse("semel.yaml", []byte(w.tools), env))(w.t), Env: env, Roles: roles, Listen: "127.0.0.1:0",
 		DatabaseURL: w.databaseURL, NATSURL: w.broker.URL, DataDir: w.t.TempDir(), AdminToken: "admin", Key: w.key, Log: Log(w.t),
-	}))(w.t)
+	}
+}
+
+// start runs a server until the test ends, or until the returned function has drained it.
+func (w *world) start(roles ...string) (stop func(context.Context)) {
+	w.t.Helper()
+	server := Must(app.Start(w.t.Context(), w.options(roles...)))(w.t)
 	if server.AdminToken != "" {
 		w.Client = Client{T: w.t, URL: server.URL, Token: server.AdminToken}
 	}

@@ -94,7 +94,7 @@ func (v *verification) checkRange(ctx context.Context, index int64) error {
 		}
 	}
 	for _, k := range kinds {
-		if err := read(ctx, v.tx, k, func(found entry, _ int32) { v.compare(&x, &found) },
+		if err := read(ctx, v.tx, k, func(found *entry) { v.compare(&x, found) }, nil,
 			tables[k].byRange(tables[k].sealed()), index<<rangeBits, index<<rangeBits|(1<<rangeBits-1)); err != nil {
 			return err
 		}

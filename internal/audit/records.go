@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel-dev/semel/internal/tally"
 )
 
 // kind is what a record is, as semel.unsealed numbers it.
@@ -33,8 +36,9 @@ type key struct {
 type table struct {
 	label, from, intent, number string
 	envelope, payload           string
-	// more is a request's id, and the tool version of a final transition.
-	more string
+	// id is a request's. For the sealer alone, which also has the record's intent as i,
+	// final is the tool version of a final transition, and counted is what the record adds to the totals.
+	id, final, counted string
 	// exported lists the columns of a line of the export.
 	exported string
 }
@@ -53,11 +57,11 @@ var tables = map[kind]table{
 		label: "request", from: `(select * from semel.intents where alias_of is null)`, intent: "r.seq", number: "0::bigint",
 		envelope: `extract(epoch from created_at), version, id, tenant, key, tool, workflow, step, subject, token,
 			repeat_of, guard, extract(epoch from run_at), lock_id, expect_count, undo_of`,
-		payload: `case when num_nonnulls(args, metadata, lock, source, on_behalf_of, workflow_version) > 0 then
-			row(metadata, lock, source, on_behalf_of, workflow_version, case when fingerprint is not null then
+		payload: `case when num_nonnulls(args, metadata, lock, source, on_behalf_of, workflow_version, traceparent) > 0 then
+			row(metadata, lock, source, on_behalf_of, workflow_version, traceparent, case when fingerprint is not null then
 				coalesce((select semel.fingerprint(r.id, s.args, (select identity from semel.tool_versions v where v.id = r.version))
 					from semel.secrets s where s.intent = r.seq), fingerprint) end)::text || coalesce(args::text, '') end`,
-		more: `id, 0`,
+		id: `r.id`, counted: tally.Request,
 		exported: `id as intent, tenant, created_at as at, key, tool, version as tool_version, args, metadata, lock, workflow, step,
 			workflow_version, source, on_behalf_of, subject, token, repeat_of, undo_of, expect_count, run_at`,
 	},
@@ -67,18 +71,17 @@ var tables = map[kind]table{
 			error ->> 'code', error ->> 'effect', error ->> 'status', memory, witness`,
 		payload: `case when num_nonnulls(result, detail, error -> 'message', error -> 'body') > 0 then
 			row(detail, error)::text || coalesce(result::text, '') end`,
-		more: `null::uuid, coalesce(case when state in ('committed', 'failed', 'canceled') then
-			(select version from semel.intents i where i.seq = r.intent) end, 0)`,
+		final: `case when r.state in ('committed', 'failed', 'canceled') then i.version end`, counted: tally.Transition,
 		exported: intentOfR + `at, revision, cause, state, attempts, started_at, detail, result, result_encoding, error`,
 	},
 	resubmission: {
 		label: "resubmission", from: `semel.resubmissions`, intent: "r.intent", number: "r.n",
-		envelope: `extract(epoch from at), conflict, key, source, subject, fields, denied`, payload: `null::text`, more: `null::uuid, 0`,
+		envelope: `extract(epoch from at), conflict, key, r.source, subject, fields, denied`, payload: `null::text`, counted: tally.Resubmission,
 		exported: intentOfR + `at, conflict, key, source, subject, fields, denied`,
 	},
 	journal: {
 		label: "journal", from: `semel.journal`, intent: "0::bigint", number: "r.n",
-		envelope: `extract(epoch from at), type, subject, tenant, detail, ` + publishedByR, payload: `null::text`, more: `null::uuid, 0`,
+		envelope: `extract(epoch from at), type, subject, tenant, detail, ` + publishedByR, payload: `null::text`, counted: tally.Nothing,
 		exported: `tenant, at, type, subject, detail, ` + publishedByR + ` as published`,
 	},
 }
@@ -87,8 +90,17 @@ var kinds = []kind{request, transition, resubmission, journal}
 
 // byKeys selects from the records that $1 and $2 name, in that order.
 func (t table) byKeys(columns string) string {
-	return fmt.Sprintf(`select found.* from unnest($1::bigint[], $2::bigint[]) k (k_intent, k_number),
-		lateral (select %s from %s r where %s = k_intent and %s = coalesce(k_number, 0) offset 0) found`, columns, t.from, t.intent, t.number)
+	return fmt.Sprintf(`select %s from unnest($1::bigint[], $2::bigint[]) k (k_intent, k_number)
+		cross join lateral (select * from %s r where %s = k_intent and %s = k_number offset 0) r`, columns, t.from, t.intent, t.number)
+}
+
+// toSeal is byKeys for the sealer.
+func (t table) toSeal() string {
+	query := t.byKeys(fmt.Sprintf(`%s, coalesce(%s, 0), %s`, t.sealed(), cmp.Or(t.final, "0"), t.counted))
+	if t.intent != "r.intent" {
+		return query
+	}
+	return query + ` left join lateral (select version, tool, source, created_at, run_at, args from semel.intents where seq = r.intent offset 0) i on true`
 }
 
 // byRange selects from the records of the intents from $1 to $2.
@@ -97,7 +109,7 @@ func (t table) byRange(columns string) string {
 }
 
 func (t table) sealed() string {
-	return fmt.Sprintf(`%s, %s::bigint, row(%s)::text, %s, %s`, t.intent, t.number, t.envelope, t.payload, t.more)
+	return fmt.Sprintf(`%s, %s::bigint, row(%s)::text, %s, %s`, t.intent, t.number, t.envelope, t.payload, cmp.Or(t.id, "null::uuid"))
 }
 
 // Twelve bytes resist a search for a second record with the same digest.
@@ -112,8 +124,8 @@ func digestOf(data []byte) (d digest) {
 	return d
 }
 
-// read hashes records as they arrive, so that large ones take no memory. version is 0 unless it is a final transition.
-func read(ctx context.Context, tx pgx.Tx, k kind, each func(e entry, version int32), query string, args ...any) error {
+// read hashes records as they arrive, so that large ones take no memory. Further columns go into more.
+func read(ctx context.Context, tx pgx.Tx, k kind, each func(*entry), more []any, query string, args ...any) error {
 	rows, err := tx.Query(ctx, query, args...)
 	if err != nil {
 		return err
@@ -122,11 +134,10 @@ func read(ctx context.Context, tx pgx.Tx, k kind, each func(e entry, version int
 		e                 = entry{key: key{kind: k}}
 		envelope, payload pgtype.DriverBytes
 		id                pgtype.UUID
-		version           int32
 	)
-	_, err = pgx.ForEachRow(rows, []any{&e.intent, &e.number, &envelope, &payload, &id, &version}, func() error {
+	_, err = pgx.ForEachRow(rows, append([]any{&e.intent, &e.number, &envelope, &payload, &id}, more...), func() error {
 		e.envelope, e.payload, e.id = digestOf(envelope), digestOf(payload), id.Bytes
-		each(e, version)
+		each(&e)
 		return nil
 	})
 	return err

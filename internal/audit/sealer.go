@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-dev/semel/internal/keyring"
 	"github.com/semel-dev/semel/internal/pg"
+	"github.com/semel-dev/semel/internal/tally"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -46,6 +48,7 @@ type draft struct {
 	rows     []int64
 	entries  []entry
 	versions []int32
+	sheet    tally.Sheet
 }
 
 // Pass makes one seal, if anything awaits one.
@@ -57,7 +60,7 @@ func (s *Sealer) Pass(ctx context.Context) (more bool, err error) {
 	// A backlog of large payloads takes a while to read.
 	reading, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	var d draft
+	d := draft{sheet: tally.Sheet{}}
 	err = snapshot(reading, s.Pool, func(tx pgx.Tx) error {
 		if mine, err := s.follow(reading, tx, &d.seal, waiting[0]); err != nil || !mine {
 			return err
@@ -116,10 +119,16 @@ func (d *draft) fill(ctx context.Context, tx pgx.Tx) error {
 	for _, row := range rows {
 		d.rows = append(d.rows, row.ID)
 	}
+	var (
+		version         int32
+		counters        pgtype.DriverBytes
+		attempt, intent pgtype.Float8
+	)
 	return byKind(keysOf(rows), func(k kind, intents, numbers []int64) error {
-		return read(ctx, tx, k, func(e entry, version int32) {
-			d.entries, d.versions = append(d.entries, e), append(d.versions, version)
-		}, tables[k].byKeys(tables[k].sealed()), intents, numbers)
+		return read(ctx, tx, k, func(e *entry) {
+			d.entries, d.versions = append(d.entries, *e), append(d.versions, version)
+			d.sheet.Add(counters, attempt, intent)
+		}, []any{&version, &counters, &attempt, &intent}, tables[k].toSeal(), intents, numbers)
 	})
 }
 
@@ -152,13 +161,14 @@ func (s *Sealer) store(ctx context.Context, d *draft) error {
 	d.Contents = contents[:]
 	d.Signer, d.Signature = s.Keys.Sign(d.digest(s.installation))
 
-	// Of two sealers that read the same head, the second loses at the primary key.
-	won, err := pg.Query(ctx, s.Pool, pgx.RowTo[bool], `
-		with sealed as (insert into semel.seals (`+sealColumns+`, entries, due) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-			on conflict do nothing returning true),
-		dequeued as (delete from semel.unsealed where id = any ($10::bigint[]) and exists (select from sealed))
-		select * from sealed`, d.N, d.At, d.Previous, d.PriorUntil, d.Until, d.Signer, d.Signature, entries, due, d.rows)
-	if err != nil || len(won) == 0 {
+	b := pg.Begin()
+	b.Queue(`insert into semel.seals (`+sealColumns+`, entries, due) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		d.N, d.At, d.Previous, d.PriorUntil, d.Until, d.Signer, d.Signature, entries, due)
+	b.Queue(`delete from semel.unsealed where id = any ($1::bigint[])`, d.rows)
+	d.sheet.Queue(b)
+	if err := pg.Commit(ctx, s.Pool, b); pg.Collided(err) {
+		return nil // another sealer read the same head, and was first
+	} else if err != nil {
 		return err
 	}
 	s.last = Checkpoint{d.N, d.digest(s.installation)}

@@ -38,6 +38,8 @@ type Tool struct {
 	Credentials []string
 	Signed      int
 	Pace        Pace
+	// ProbeLag is set if the probe is a later version's, and needs longer than this one waited.
+	ProbeLag time.Duration
 	// Versions names the policy in force, if any guards this tool.
 	Versions *schemas.Decision
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -94,6 +95,11 @@ func (c *Controls) Newest(name string) *Tool {
 	return found
 }
 
+// Names returns the tools that every process shares, retired ones too.
+func (c *Controls) Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.newest)), func(name string) bool { return name != record.Bare(name) })
+}
+
 // Holds returns a tool's pauses and outages.
 func (c *Controls) Holds(name string) []Hold { return c.holds[name] }
 
@@ -134,7 +140,7 @@ var repeatability = []schemas.Effect{schemas.Read, schemas.Idempotent, schemas.K
 // tighten takes over the newest version's guards. A tool's class only ever gets stricter
 // here: whoever changed it has learnt that a repeat is not as harmless as they thought.
 func (t *Tool) tighten(newest *Tool) {
-	spec, now := &t.Spec, &newest.Spec
+	spec, now, borrows := &t.Spec, &newest.Spec, false
 	if slices.Index(repeatability, now.Effect) > slices.Index(repeatability, spec.Effect) {
 		if spec.Effect = now.Effect; spec.Effect == schemas.Keyed {
 			spec.Effect = schemas.Unsafe // the old request may not carry the key where the provider looks for it
@@ -142,15 +148,22 @@ func (t *Tool) tighten(newest *Tool) {
 	}
 	spec.KeyTTL, spec.ApprovalTTL = min(spec.KeyTTL, now.KeyTTL), now.ApprovalTTL
 	t.approvals, t.Pace = max(spec.Approvals, now.Approvals), newest.Pace
+	// A probe that was added after an outage can settle that outage's unknowns, if their calls were made the same way.
+	if spec.Probe == nil && now.Probe != nil && spec.Effect != schemas.Read && t.Target == newest.Target {
+		t.ProbeLag = max(0, now.LandingTime()-spec.LandingTime())
+		spec.Probe, t.Probe, borrows = now.Probe, newest.Probe, true
+	}
 	if now.Undo != nil {
 		spec.Undo, t.undoArgs = now.Undo, newest.undoArgs
 	}
 	if now.Preview != nil {
 		// The intent's own version knows how to count from its arguments.
 		if spec.Preview = now.Preview; t.count == nil {
-			t.Preview, t.count, t.previewIsMCP = newest.Preview, newest.count, newest.previewIsMCP
-			t.Credentials, t.secrets = slices.Concat(t.Credentials, newest.Credentials), slices.Concat(t.secrets, newest.secrets)
+			t.Preview, t.count, t.previewIsMCP, borrows = newest.Preview, newest.count, newest.previewIsMCP, true
 		}
+	}
+	if borrows {
+		t.Credentials, t.secrets = slices.Concat(t.Credentials, newest.Credentials), slices.Concat(t.secrets, newest.secrets)
 	}
 }
 

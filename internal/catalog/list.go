@@ -77,6 +77,17 @@ func (c *Catalog) read(ctx context.Context, where string, args ...any) ([]schema
 }
 
 func (c *Catalog) describe(name string, spec *schemas.Tool) schemas.ToolInfo {
+	info := Info(name, spec)
+	for _, hold := range c.Controls().Holds(name) {
+		if !hold.Recovering {
+			info.Holds = append(info.Holds, hold.Hold)
+		}
+	}
+	return info
+}
+
+// Info is what callers may know of a definition.
+func Info(name string, spec *schemas.Tool) schemas.ToolInfo {
 	info := schemas.ToolInfo{Description: spec.Description, Effect: spec.Effect, Risk: spec.Risk, Schema: spec.Schema, Protocol: spec.Protocol()}
 	if info.Name, info.Approvals = record.Bare(name), spec.Approvals; info.Schema == nil {
 		info.Schema = json.RawMessage(`{"type":"object"}`)
@@ -86,11 +97,6 @@ func (c *Catalog) describe(name string, spec *schemas.Tool) schemas.ToolInfo {
 	}
 	if spec.Undo != nil {
 		info.Undo = spec.Undo.Tool
-	}
-	for _, hold := range c.Controls().Holds(name) {
-		if !hold.Recovering {
-			info.Holds = append(info.Holds, hold.Hold)
-		}
 	}
 	if spec.MCP != nil {
 		info.OutputSchema, info.Title, info.Annotations = spec.MCP.OutputSchema, spec.MCP.Title, spec.MCP.Annotations

@@ -16,9 +16,6 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/semel-dev/semel/dispatcher/mcptool"
 	"github.com/semel-dev/semel/internal/catalog"
@@ -129,7 +126,7 @@ func Load(path string, env expr.Env) (*File, error) {
 		return nil, fmt.Errorf("read the tools file: %w", err)
 	}
 	defer file.Close()
-	source, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxFileBytes+1))
+	source, err := io.ReadAll(io.LimitReader(payload.Decoded(file), maxFileBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the tools file: %w", err)
 	} else if len(source) > maxFileBytes {

@@ -15,38 +15,32 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-// Call is a tool.Call with its sensitive arguments and its tenant's credentials.
-type Call struct {
+// opened is a tool.Call with its sensitive arguments and its tenant's credentials.
+type opened struct {
 	tool.Call
-	tool     *catalog.Tool
-	redactor *redactor
+	tool        *catalog.Tool
+	redactor    *redactor
+	traceparent string
 	// problem says why it cannot be sent just now, and incomplete that its arguments were erased.
 	problem    string
 	incomplete bool
 }
 
-// Send makes the call, and takes the secrets out of its reply.
-func (c *Call) Send(ctx context.Context, caller tool.Caller) tool.Reply {
+// send makes the call, and takes the secrets out of its reply.
+func (c *opened) send(ctx context.Context, purpose string, caller tool.Caller) tool.Reply {
 	if c.tool.Counts() { // the claim's deadline has room for a preview too
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.tool.Spec.Timeout)
 		defer cancel()
 	}
-	reply := c.raw(ctx, caller, c.Call)
+	reply := c.traced(ctx, purpose, caller, c.Call)
 	c.redactor.reply(&reply)
 	return reply
 }
 
-func (c *Call) raw(ctx context.Context, caller tool.Caller, call tool.Call) tool.Reply {
-	if c.problem != "" {
-		return tool.Reply{Outcome: tool.Deferred, Message: "nothing was sent: " + c.problem}
-	}
-	return caller.Call(ctx, call)
-}
-
-// Open prepares an intent's call. It reads nothing for a tool that keeps nothing apart.
-func (g *Gate) Open(ctx context.Context, t *catalog.Tool, r *record.Record, c *Call) error {
-	*c = Call{Call: r.Call(t.Spec.Effect), tool: t, incomplete: r.Fingerprint != ""}
+// open prepares an intent's call. It reads nothing for a tool that keeps nothing apart.
+func (g *Gate) open(ctx context.Context, t *catalog.Tool, r *record.Record, c *opened) error {
+	*c = opened{Call: r.Call(t.Spec.Effect), tool: t, traceparent: r.Request.Traceparent, incomplete: r.Fingerprint != ""}
 	if c.incomplete || t.Credentials != nil {
 		p := &private{intent: r.Seq, tenant: c.Tenant, names: t.Credentials}
 		if err := g.private.Do(ctx, p, 1); err != nil {
@@ -64,7 +58,7 @@ func (g *Gate) Open(ctx context.Context, t *catalog.Tool, r *record.Record, c *C
 }
 
 // decrypt returns the digest of the credentials in the action's request, as the claim computes it.
-func (g *Gate) decrypt(c *Call, p *private) (stamp int32) {
+func (g *Gate) decrypt(c *opened, p *private) (stamp int32) {
 	c.Credentials = make(map[string]string, len(p.names))
 	for i, name := range p.names {
 		stored, set := p.credentials[name]
@@ -139,12 +133,12 @@ func (g *Gate) readPrivate(reads []*private) error {
 
 // Probe asks the tool's probe about an intent.
 func (g *Gate) Probe(ctx context.Context, t *catalog.Tool, r *record.Record) (tool.Reply, error) {
-	var c Call
-	if err := g.Open(ctx, t, r, &c); err != nil {
+	var c opened
+	if err := g.open(ctx, t, r, &c); err != nil {
 		return tool.Reply{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.Spec.Timeout)
 	defer cancel()
 	c.Effect = schemas.Read
-	return c.Send(ctx, t.Probe), nil
+	return c.send(ctx, "probe", t.Probe), nil
 }

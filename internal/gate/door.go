@@ -106,7 +106,7 @@ func (g *Gate) Plan(ctx context.Context, request *schemas.Request, args []byte, 
 	if in.Duplicate {
 		return nil
 	}
-	c := &Call{tool: t, Call: tool.Call{
+	c := &opened{tool: t, Call: tool.Call{
 		ID: in.ID, Tenant: in.Tenant, Tool: in.Tool, Key: in.Key, Effect: t.Spec.Effect, ProviderKey: in.ProviderKey, CreatedAt: in.CreatedAt, Args: in.Args,
 	}}
 	// If a template reaches inside a masked argument, there is no request to show.

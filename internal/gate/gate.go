@@ -55,7 +55,7 @@ func (g *Gate) Attempt(ctx context.Context, t *catalog.Tool, r *record.Record, b
 	if stop := c.run(ctx); stop != nil {
 		return stop, c.previewFailed
 	}
-	answer := &rules.Answer{Checked: c.found, Reply: c.call.Send(ctx, t.Action)}
+	answer := &rules.Answer{Checked: c.found, Reply: c.call.send(ctx, "call", t.Action)}
 	return answer, c.call.problem == "" && answer.Reply.Outcome != tool.Invalid
 }
 
@@ -67,7 +67,7 @@ type check struct {
 	by     Submitter
 	now    time.Time
 
-	call          Call
+	call          opened
 	found         rules.Checked
 	previewFailed bool
 }
@@ -96,7 +96,7 @@ func (c *check) run(ctx context.Context) rules.Observation {
 	} else if !c.by.Expires.IsZero() && !c.now.Before(c.by.Expires) && p.Memory.Reopened.Before(c.by.Expires) {
 		return c.block(schemas.FailureDenied, "the token that submitted it has expired; an admin's retry vouches for it")
 	}
-	if err := c.Open(ctx, t, c.record, &c.call); err != nil {
+	if err := c.open(ctx, t, c.record, &c.call); err != nil {
 		return c.wait(tool.Reply{Message: "nothing was sent: its credentials or sensitive arguments could not be read"})
 	} else if c.call.incomplete {
 		return c.block(schemas.FailureInvalidArgs, "its arguments have been erased")

@@ -67,12 +67,12 @@ func (c *check) measure(ctx context.Context, asking bool) rules.Observation {
 }
 
 // preview returns a count if the tool has one to give. Otherwise, unless all went well, the reply's message says why.
-func (c *Call) preview(ctx context.Context) (reply tool.Reply, count *int64) {
+func (c *opened) preview(ctx context.Context) (reply tool.Reply, count *int64) {
 	ctx, cancel := context.WithTimeout(ctx, c.tool.Spec.Timeout)
 	defer cancel()
 	look := c.Call
 	look.Effect = schemas.Read
-	if reply = c.raw(ctx, c.tool.Preview, look); reply.Outcome != tool.Done {
+	if reply = c.traced(ctx, "preview", c.tool.Preview, look); reply.Outcome != tool.Done {
 		reply.Message = "the preview failed: " + cmp.Or(reply.Message, "the tool reported an error")
 	} else if c.tool.Counts() {
 		if n, err := c.tool.Count(&look, &reply); err != nil {

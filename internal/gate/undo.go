@@ -28,8 +28,8 @@ func (g *Gate) Compensation(ctx context.Context, id string, args []byte) (reques
 	case r.Progress.State != schemas.Committed:
 		return request, schemas.Errorf(schemas.CodeWrongState, "only a committed intent can be undone; this one is %s", r.Progress.State)
 	}
-	var c Call
-	if err := g.Open(ctx, t, r, &c); err != nil {
+	var c opened
+	if err := g.open(ctx, t, r, &c); err != nil {
 		return request, err
 	}
 	if args != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/service"
+	"github.com/semel-dev/semel/internal/tracing"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -40,6 +41,7 @@ func Mount(mux *http.ServeMux, s *service.Service, log *slog.Logger) (guard func
 	d := &door{api: humago.New(routes, config), service: s, trouble: loop.NewTrouble(log, "answer API requests")}
 	d.routeIntents()
 	d.routeOrders()
+	d.routeOperations()
 	d.routeTools()
 	d.routeTokens()
 	d.routeCredentials()
@@ -73,7 +75,7 @@ func (d *door) guard(next http.Handler) http.Handler {
 			d.refuse(w, err)
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(session.Into(r.Context())))
+		next.ServeHTTP(w, r.WithContext(session.Into(tracing.With(r.Context(), r.Header.Get(tracing.Header)))))
 	})
 }
 

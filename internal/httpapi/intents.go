@@ -50,14 +50,17 @@ type getInput struct {
 }
 
 type listInput struct {
-	Key        string `query:"key"`
-	State      string `query:"state" enum:"pending,awaiting_approval,running,committed,failed,unknown,canceled"`
-	Tool       string `query:"tool"`
-	Workflow   string `query:"workflow"`
-	Tenant     string `query:"tenant" doc:"Defaults to the token's."`
-	AllTenants bool   `query:"all_tenants" doc:"List every tenant that the token has."`
-	Limit      int    `query:"limit" minimum:"1" maximum:"1000" default:"50"`
-	Cursor     string `query:"cursor" doc:"The next of the page before."`
+	Key        string    `query:"key"`
+	State      string    `query:"state" enum:"pending,awaiting_approval,running,committed,failed,unknown,canceled"`
+	Tool       string    `query:"tool"`
+	Workflow   string    `query:"workflow"`
+	Error      string    `query:"error" doc:"The code of its error."`
+	Since      time.Time `query:"since" doc:"Submitted at or after this."`
+	Until      time.Time `query:"until" doc:"Submitted before this."`
+	Tenant     string    `query:"tenant" doc:"Defaults to the token's."`
+	AllTenants bool      `query:"all_tenants" doc:"List every tenant that the token has."`
+	Limit      int       `query:"limit" minimum:"1" maximum:"1000" default:"50"`
+	Cursor     string    `query:"cursor" doc:"The next of the page before."`
 }
 
 type page struct {
@@ -131,7 +134,7 @@ func get(ctx context.Context, s *service.Session, in *getInput) (*reply[schemas.
 func list(ctx context.Context, s *service.Session, in *listInput) (*reply[page], error) {
 	intents, next, err := s.List(ctx, outbox.Filter{
 		Tenant: in.Tenant, Key: in.Key, State: schemas.State(in.State), Tool: in.Tool, Workflow: in.Workflow,
-		Limit: in.Limit, Cursor: in.Cursor,
+		Error: schemas.FailureCode(in.Error), Since: in.Since, Until: in.Until, Limit: in.Limit, Cursor: in.Cursor,
 	}, in.AllTenants)
 	return ok(page{intents, next}, err)
 }

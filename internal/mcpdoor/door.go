@@ -16,6 +16,7 @@ import (
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/mcpwire"
 	"github.com/semel-dev/semel/internal/service"
+	"github.com/semel-dev/semel/internal/tracing"
 	"github.com/semel-dev/semel/outbox"
 	"github.com/semel-dev/semel/schemas"
 )
@@ -104,6 +105,7 @@ func (d *door) call(ctx context.Context, params *mcp.CallToolParamsRaw) (mcp.Res
 		request.Key, request.Workflow = hostKey, modelsKey(request.Key)
 	}
 	request.Tool, request.Source = info.Name, "mcp"
+	request.Traceparent, _ = params.Meta[tracing.Header].(string)
 	request.InventedKey = info.Effect == schemas.Keyed || info.Effect == schemas.Unsafe
 	if info.Effect == schemas.Read {
 		request.Key = "" // a key would freeze the answer

@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel-dev/semel/dispatcher"
 	"github.com/semel-dev/semel/internal/audit"
+	"github.com/semel-dev/semel/internal/backlog"
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/gate"
 	"github.com/semel-dev/semel/internal/handoff"
@@ -57,6 +58,8 @@ type Config struct {
 	Keys  keyring.Ring
 	// Checkpoints, if set, is a directory for the audit trail's latest checkpoint.
 	Checkpoints string
+	// Replicas, if set, is how many each stream has.
+	Replicas int
 
 	Relay, Dispatcher, Reconciler bool
 	// Vacant goes with Tools.Route.
@@ -72,6 +75,7 @@ type Node struct {
 
 	Pool    *pgxpool.Pool
 	Results *results.Log
+	Meter   *backlog.Meter
 
 	stopWork, abortCalls, stopRelay context.CancelFunc
 	working, relaying               sync.WaitGroup
@@ -106,10 +110,10 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Outbox: outbox.Linked(c.Pool, link), Tools: tools, Writer: transition.NewWriter(c.Pool, tools, link)}
+	n := &Node{Outbox: outbox.Linked(c.Pool, link), Tools: tools, Writer: transition.NewWriter(c.Pool, tools, link, c.Log)}
 	n.Gate = gate.New(pace.Pacer{Pool: c.Pool, Tools: tools}, n.Writer, c.Keys)
 	link.Gate = n.Gate
-	n.Pool = c.Pool
+	n.Pool, n.Meter = c.Pool, &backlog.Meter{Pool: c.Pool, Broker: broker}
 	if n.Results, err = results.Open(ctx, c.Pool); err != nil {
 		return nil, err
 	}
@@ -153,6 +157,7 @@ func openBroker(ctx context.Context, c Config) (*stream.Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	broker.Replicas = c.Replicas
 	if _, err := broker.AccountInfo(ctx); err != nil {
 		return nil, fmt.Errorf("reach JetStream (is nats-server running with -js?): %w", err)
 	}

@@ -1,11 +1,21 @@
 package payload
 
 import (
+	"io"
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/semel-dev/semel/schemas"
 )
+
+// Decoded reads a text file as UTF-8, past any byte-order mark.
+func Decoded(file io.Reader) io.Reader {
+	return transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+}
 
 // Message makes a tool's error text short and safe to store.
 func Message(text string) string {

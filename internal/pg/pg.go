@@ -86,6 +86,12 @@ func Contended(err error) bool {
 	return ok && (refusal.Code == lockNotAvailable || refusal.Code == deadlockDetected)
 }
 
+// Collided reports whether a statement met a row with the same unique key.
+func Collided(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == "23505"
+}
+
 // BadData reports whether Postgres rejected a value, rather than the moment.
 func BadData(err error) bool {
 	const dataException, integrityViolation, limitExceeded = "22", "23", "54"

@@ -21,8 +21,9 @@ import (
 // Columns is what Scan reads. The labels that most intents lack travel as one
 // column, since each column costs on every row.
 const Columns = `seq, version, id, tenant, key, tool, args, metadata, lock_id, run_at, created_at,
-	case when num_nonnulls(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count, fingerprint) > 0
-		then json_build_array(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count::text, fingerprint) end,
+	case when num_nonnulls(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count, fingerprint, traceparent) > 0
+		then json_build_array(lock, workflow, step, workflow_version, source, on_behalf_of, repeat_of, undo_of, expect_count::text,
+			fingerprint, traceparent) end,
 	coalesce(subject, ''), state::text, revision, attempts, updated_at, deadline, coalesce(target, 0),
 	result, coalesce(result_encoding, ''), coalesce(result_truncated, false), error, memory`
 
@@ -76,10 +77,10 @@ func Scan(row Scanner, more ...any) (*Record, error) {
 		p.Started, p.Deadline = r.UpdatedAt, *deadline
 	}
 	if labels != nil {
-		var l [10]string
+		var l [11]string
 		err = json.Unmarshal(labels, &l)
 		in.Lock, in.Workflow, in.Step, in.WorkflowVersion, in.Source, in.OnBehalfOf, in.RepeatOf = l[0], l[1], l[2], l[3], l[4], l[5], l[6]
-		in.UndoOf, r.Fingerprint = l[7], l[9]
+		in.UndoOf, r.Fingerprint, in.Traceparent = l[7], l[9], l[10]
 		if count, absent := strconv.ParseInt(l[8], 10, 64); absent == nil {
 			in.ExpectCount = &count
 		}

@@ -25,7 +25,7 @@ func Event(source string, rec *record.Record) *schemas.ResultEvent {
 	event := &schemas.ResultEvent{SpecVersion: "1.0", Source: source, DataContentType: "application/json", Data: rec.Intent()}
 	in := &event.Data
 	event.ID, event.Subject, event.Time = in.EventID(), in.ID, in.UpdatedAt
-	event.Type, event.Alert = stream.TypePrefix+string(in.State), in.Alert()
+	event.Type, event.Alert, event.Traceparent = stream.TypePrefix+string(in.State), in.Alert(), in.Traceparent
 	return event
 }
 

@@ -83,6 +83,8 @@ func (r Resolve) apply(d *decision) error {
 type Retry struct {
 	Order
 	Args []byte
+	// OnlyProved refuses one that may have acted.
+	OnlyProved bool
 }
 
 func (r Retry) apply(d *decision) (err error) {
@@ -91,6 +93,9 @@ func (r Retry) apply(d *decision) (err error) {
 	}
 	if d.Error.Effect == schemas.EffectPartial {
 		return schemas.Errorf(schemas.CodeWrongState, "part of it was done, so it cannot run again whole; submit the rest under a new key")
+	}
+	if r.OnlyProved && (d.Memory.Overridden || d.Error.Effect != schemas.EffectNone) {
+		return schemas.Errorf(schemas.CodeWrongState, "it may have acted, so it is retried only by its id")
 	}
 	if d.Expired {
 		return schemas.Errorf(schemas.CodeWrongState, "retention has removed its arguments; submit it under a new key")

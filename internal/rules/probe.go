@@ -24,11 +24,25 @@ type Probed struct {
 	// Proven says that the same probe, afterwards, found a committed intent that had
 	// gone to the same target.
 	Proven bool
+	// Lag is how much longer this probe needs to see an effect than the attempt allowed for.
+	Lag time.Duration
 }
 
-// AbsenceCounts reports whether a probe that began at the given time and found
-// nothing is evidence, because no call could still have been on its way.
-func AbsenceCounts(p *Progress, at time.Time) bool { return !at.Before(p.Memory.AbsentAfter) }
+// AbsenceCounts reports whether finding nothing is evidence, because no call could still have been on its way.
+func (p Probed) AbsenceCounts(of *Progress) bool {
+	return !p.At.Before(of.Memory.AbsentAfter.Add(p.Lag))
+}
+
+// MayProbe refuses a person's request for a probe that could not run.
+func MayProbe(tool *schemas.Tool, p *Progress) error {
+	switch {
+	case p.State != schemas.Unknown:
+		return schemas.Errorf(schemas.CodeWrongState, "only an unknown intent is probed; this one is %s", p.State)
+	case tool.Probe == nil:
+		return schemas.Errorf(schemas.CodeWrongState, "the tool has no probe; add one, without changing its request, or resolve the intent")
+	}
+	return nil
+}
 
 func (p Probed) apply(d *decision) error {
 	if d.State != schemas.Unknown && !d.Following() || d.Revision != p.Of {
@@ -40,7 +54,7 @@ func (p Probed) apply(d *decision) error {
 		return err
 	}
 	d.Memory.Probes++
-	counts := AbsenceCounts(&d.Progress, p.At)
+	counts, absentAfter := p.AbsenceCounts(&d.Progress), d.Memory.AbsentAfter.Add(p.Lag)
 
 	switch {
 	case p.Reply.Outcome == tool.Done:
@@ -57,7 +71,7 @@ func (p Probed) apply(d *decision) error {
 	case !p.Proven:
 		d.Detail.Message = "found nothing, but has not shown that it can find a committed intent that was sent the same way"
 		d.Memory.Escalated = true
-	case d.tool.Risk == schemas.Irreversible && !d.tool.Probe.RetryAbsent:
+	case d.tool.Risk == schemas.Irreversible && (d.tool.Probe == nil || !d.tool.Probe.RetryAbsent):
 		d.Detail.Verdict, d.Detail.Message = schemas.Absent, "the tool is irreversible, so a person decides"
 		d.Memory.Escalated = true
 	default:
@@ -67,8 +81,8 @@ func (p Probed) apply(d *decision) error {
 	}
 
 	next := d.now.Add(max(p.Reply.RetryAfter, d.backoff(probeBackoff, d.Memory.Probes-1, maxProbeBackoff)))
-	if !counts && p.Reply.RetryAfter == 0 && next.After(d.Memory.AbsentAfter) {
-		next = d.Memory.AbsentAfter
+	if !counts && p.Reply.RetryAfter == 0 && next.After(absentAfter) {
+		next = absentAfter
 	}
 	d.probeAt(next)
 	return nil

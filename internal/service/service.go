@@ -7,6 +7,7 @@ import (
 	"context"
 
 	"github.com/semel-dev/semel/internal/auth"
+	"github.com/semel-dev/semel/internal/doctor"
 	"github.com/semel-dev/semel/internal/node"
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/record"
@@ -19,6 +20,7 @@ type Service struct {
 	Node        *node.Node
 	Tokens      *auth.Tokens
 	Credentials auth.Credentials
+	Doctor      *doctor.Doctor
 	// Stopping ends every wait early, so that a shutdown is not held up.
 	Stopping context.Context
 }

@@ -31,7 +31,9 @@ const EmbeddedPrefix = "semel-embedded-"
 type Broker struct {
 	jetstream.JetStream
 	// Name tells embedded brokers apart. It is empty for any other.
-	Name         string
+	Name string
+	// Replicas, if set, is how many each stream has.
+	Replicas     int
 	installation string
 }
 
@@ -99,11 +101,15 @@ func (b *Broker) EnsureResults(ctx context.Context) (jetstream.Stream, error) {
 	return b.ensure(ctx, jetstream.StreamConfig{Name: Results, Subjects: []string{resultPrefix + ">"}, MaxAge: ResultsMaxAge})
 }
 
-// ensure leaves an existing stream as it is: its replicas and limits are the operator's.
+// ensure leaves an existing stream's limits as they are, since they are the operator's, and never lowers its replicas.
 func (b *Broker) ensure(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	s, err := b.Stream(ctx, config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
+	if config.Replicas = b.Replicas; errors.Is(err, jetstream.ErrStreamNotFound) {
 		s, err = b.CreateStream(ctx, config)
+	} else if err == nil && s.CachedInfo().Config.Replicas < b.Replicas {
+		config = s.CachedInfo().Config
+		config.Replicas = b.Replicas
+		s, err = b.UpdateStream(ctx, config)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the stream %s: %w", config.Name, err)

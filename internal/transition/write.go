@@ -128,6 +128,7 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 		i, _ := slices.BinarySearch(cols.seqs, seq)
 		after := *changes[i].before
 		after.Progress, after.UpdatedAt = changes[i].next.Progress, at
+		w.report(ctx, changes[i])
 		if changes[i].after = &after; changes[i].next.Publish {
 			published = append(published, &after)
 		}

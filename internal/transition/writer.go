@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -17,7 +18,6 @@ import (
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/internal/rules"
-	"github.com/semel-dev/semel/schemas"
 )
 
 // Writer applies observations to intents. Concurrent calls share a commit.
@@ -25,6 +25,7 @@ type Writer struct {
 	pool    *pgxpool.Pool
 	tools   *catalog.Catalog
 	link    *handoff.Link
+	log     *slog.Logger
 	batcher *batch.Batcher[*change]
 }
 
@@ -41,8 +42,8 @@ func (c *change) weight() int {
 }
 
 // NewWriter returns a Writer that hands what it commits to link.
-func NewWriter(pool *pgxpool.Pool, tools *catalog.Catalog, link *handoff.Link) *Writer {
-	w := &Writer{pool: pool, tools: tools, link: link}
+func NewWriter(pool *pgxpool.Pool, tools *catalog.Catalog, link *handoff.Link, log *slog.Logger) *Writer {
+	w := &Writer{pool: pool, tools: tools, link: link, log: log}
 	w.batcher = batch.New(2000, 1, func(changes []*change) error {
 		w.flush(changes)
 		return nil
@@ -116,16 +117,4 @@ func (w *Writer) flush(changes []*change) {
 	for _, c := range changes {
 		c.err = err
 	}
-}
-
-// Order applies a person's order to the intent with the given id.
-func (w *Writer) Order(ctx context.Context, id string, order rules.Observation) (schemas.Intent, error) {
-	r, now, err := w.Load(ctx, id)
-	if err == nil {
-		r, err = w.Apply(ctx, r, order, now)
-	}
-	if err != nil {
-		return schemas.Intent{}, err
-	}
-	return r.Intent(), nil
 }

@@ -5,7 +5,7 @@
 create view semel.ledger as
 select i.seq, i.version, i.id, i.tenant, i.key, i.tool, i.args, i.metadata, i.lock, i.lock_id, i.guard,
        i.workflow, i.step, i.workflow_version, i.source, i.on_behalf_of, i.subject, i.repeat_of,
-       i.run_at, i.created_at, i.expect_count, i.undo_of, i.fingerprint,
+       i.run_at, i.created_at, i.expect_count, i.undo_of, i.fingerprint, i.traceparent,
        coalesce(o.state, t.state)                 as state,
        coalesce(o.revision, t.revision)           as revision,
        coalesce(o.attempts, t.attempts)           as attempts,

@@ -109,7 +109,7 @@ end $$;
 -- the caller publishes the new rows itself as soon as this commits. Rare things travel
 -- together, as an object with any of:
 --   refusal, message, decision  why the request will not do for a new intent
---   invented_key, expect_count, undo_of, dry_run
+--   invented_key, expect_count, undo_of, traceparent, dry_run
 --   hold                        the caller is about to ask for its approval
 create function semel.submit(
     tenants text[], tools text[], keys text[], args json[], workflows text[], steps text[], locks text[],
@@ -151,7 +151,7 @@ begin
 
         intent := row(nextval('semel.intent_seq'), moment, tool.version, null, tenants[n], keys[n], tools[n], args[n],
                       null, null, null, null, null, null, null, nullif(subjects[n], ''), nullif(tokens[n], '')::uuid,
-                      null, null, null, null, null, null, null, null)::semel.intents;
+                      null, null, null, null, null, null, null, null, null)::semel.intents;
         if coalesce(workflows, steps, locks, run_ats, metadata, sources, workflow_versions, on_behalf_ofs) is not null then
             intent.workflow := nullif(workflows[n], '');
             intent.step := nullif(steps[n], '');
@@ -165,6 +165,7 @@ begin
         if extras is not null then
             extra := nullif(extras[n], '')::jsonb;
             intent.expect_count := extra ->> 'expect_count';
+            intent.traceparent := extra ->> 'traceparent';
             intent.undo_of := extra ->> 'undo_of';
             if extra ? 'hold' then
                 held := held || intent.seq;
@@ -306,7 +307,7 @@ create function semel.enqueue(
     workflow text default null, step text default null, lock text default null, run_at timestamptz default null,
     repeat_of text default null, metadata jsonb default null, source text default null,
     workflow_version text default null, on_behalf_of text default null, on_conflict text default 'raise',
-    expect_count bigint default null,
+    expect_count bigint default null, traceparent text default null,
     out id uuid, out state text, out duplicate boolean
 )
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -341,7 +342,9 @@ begin
         array[workflow], array[step], array[lock], array[to_json(run_at) #>> '{}'], array[repeat_of],
         array[semel.checked_object('metadata', 'invalid_request', nullif(metadata, 'null'), 65536)],
         array[source], array[workflow_version], array[on_behalf_of], array[caller::text], null,
-        case when expect_count is not null then array[json_build_object('expect_count', expect_count)::text] end, false);
+        case when num_nonnulls(expect_count, traceparent) > 0 then array[json_build_object(
+            'expect_count', expect_count, 'traceparent', substring(traceparent from '^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'))::text] end,
+        false);
 
     id := receipt.id;
     duplicate := receipt.outcome = 'duplicate';
