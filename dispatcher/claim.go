@@ -42,7 +42,7 @@ with claimed as (
 ), leased as (
 	insert into semel.leases select $3, now() + $7::interval, array_agg(claimed), nullif($10::text, '')::json from claimed having count(*) > 0
 )
-select ` + record.Columns + `, coalesce(k.role, ''), k.revoked_at is not null, k.expires_at
+select ` + record.Columns + `, coalesce(k.role, ''), i.token is not null and (k.role is null or k.revoked_at is not null), k.expires_at
 from claimed c
 cross join lateral (select * from semel.intents where seq = claimed offset 0) i
 left join lateral (select role, revoked_at, expires_at from semel.tokens where i.token is not null and id = i.token offset 0) k on true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -96,9 +97,9 @@ func (p *prober) count(rec *record.Record, delta int) {
 func (p *prober) share(name string) int {
 	controls, n := p.Tools.Controls(), probesPerTool
 	if t := controls.Newest(name); t != nil && t.Pace.Limited() {
-		n = min(n, cmp.Or(t.Pace.Concurrency, n), max(1, int(restPerProbe/max(2*t.Pace.Spacing, 1))))
+		n = min(n, max(1, cmp.Or(t.Pace.Concurrency, 2*n)/2), max(1, int(restPerProbe/max(2*t.Pace.Spacing, 1))))
 	}
-	if controls.Holding(name, "", schemas.HoldOutage) {
+	if slices.ContainsFunc(controls.Holds(name), func(h catalog.Hold) bool { return h.Cause == schemas.HoldOutage && !h.Recovering }) {
 		return 1
 	}
 	return n
@@ -133,7 +134,7 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 		_, err = p.Writer.Apply(ctx, rec, rules.Unanswered{}, began)
 		return err
 	} else if t.Probe == nil {
-		return pg.Exec(ctx, p.Pool, `update semel.outbox set probe_at = 'infinity' where seq = $1 and revision = $2`, rec.Seq, rec.Progress.Revision)
+		return p.unprobed(ctx, rec, began)
 	} else if t.Pace.Spacing > 0 {
 		defer func() { loop.Sleep(ctx, max(restPerProbe, 2*t.Pace.Spacing)-time.Since(started)) }()
 	}
@@ -154,8 +155,8 @@ func (p *prober) settle(ctx context.Context, rec *record.Record, began time.Time
 	switch {
 	case err != nil:
 		return err
-	case found.Reply.Outcome == tool.Done && p.Tools.Controls().Holding(rec.Request.Tool, "", schemas.HoldOutage):
-		return p.Gate.Recovered(ctx, rec.Request.Tool, "")
+	case found.Reply.Outcome == tool.Done && p.Tools.Controls().Holding(rec.Request.Tool, rec.Request.Tenant, schemas.HoldOutage):
+		return errors.Join(p.Gate.Recovered(ctx, rec.Request.Tool, ""), p.Gate.Recovered(ctx, rec.Request.Tool, rec.Request.Tenant))
 	case after.Progress.Following():
 		// A task that is still at work adds nothing to the timeline.
 		return p.postpone(ctx, after, rules.PollAfter(began.Sub(after.UpdatedAt)))
@@ -179,9 +180,18 @@ func (p *prober) prove(ctx context.Context, t *catalog.Tool, rec *record.Record)
 	return false, err
 }
 
-func (p *prober) ask(ctx context.Context, t *catalog.Tool, rec *record.Record) (tool.Reply, error) {
-	if err := p.Gate.Await(ctx, rec.Request.Tool, rec.Request.Tenant, t, max(5*time.Second, t.Pace.Spacing)); err != nil {
-		return tool.Reply{}, err
+func (p *prober) ask(ctx context.Context, t *catalog.Tool, rec *record.Record) (reply tool.Reply, err error) {
+	held := p.Gate.Lookup(ctx, rec.Request.Tool, rec.Request.Tenant, t, max(5*time.Second, t.Pace.Spacing), func() { reply, err = p.Gate.Probe(ctx, t, rec) })
+	return reply, cmp.Or(held, err)
+}
+
+// unprobed looks after an unknown whose tool has no probe. It is due only if it is stranded.
+func (p *prober) unprobed(ctx context.Context, rec *record.Record, now time.Time) error {
+	if wait := rec.UpdatedAt.Add(rules.ResumeAfter).Sub(now); rec.Progress.Memory.Stranded && wait > 0 {
+		return p.postpone(ctx, rec, wait)
 	}
-	return p.Gate.Probe(ctx, t, rec)
+	if _, err := p.Writer.Apply(ctx, rec, rules.Resume{}, now); err != nil {
+		return err
+	}
+	return pg.Exec(ctx, p.Pool, `update semel.outbox set probe_at = 'infinity' where seq = $1 and revision = $2`, rec.Seq, rec.Progress.Revision)
 }

@@ -131,21 +131,23 @@ const firstSealSQL = `
 select n, entries from (select * from semel.seals order by n limit 1) first
 where until < now() and n < (select max(n) from semel.seals)`
 
+// An entry that gives the present state of a token, a tool or the policy is made again, for verify to compare with.
 const pruneSQL = `
 with pruned as (
 	delete from semel.seals where n = $1 and not exists (select from semel.intents where seq = any ($2::bigint[])) returning true
-), journal as (
-	delete from semel.journal where n = any ($3::bigint[]) and exists (select from pruned)
+), dropped as (
+	delete from semel.journal j where n = any ($3::bigint[]) and exists (select from pruned) returning *, semel.journal_subject(j) as about
+), restated as (
+	select semel.note(type, subject, tenant, detail) from dropped d
+	where about is not null and (not starts_with(type, 'token_') or exists (select from semel.tokens where id = (detail ->> 'id')::uuid))
+		and not exists (select from semel.journal later where later.n > d.n and semel.journal_subject(later) = d.about)
 )
-select * from pruned`
+select (select count(*) from restated) >= 0 from pruned`
 
-// The gate needs an ended token for as long as one of its intents could run.
+// The gate takes a token that is gone for revoked.
 const dropTokensSQL = `
 delete from semel.tokens where id = any (array(
-	select id from semel.tokens where least(revoked_at, expires_at) < now() - interval '400 days' and not bootstrap
-	except select (select token from semel.intents i where i.seq = o.seq) from semel.outbox o
-		where exists (select from semel.tokens where least(revoked_at, expires_at) < now() - interval '400 days' and not bootstrap)
-	limit $1))`
+	select id from semel.tokens where least(revoked_at, expires_at) < now() - interval '400 days' and not bootstrap limit $1))`
 
 // prune drops the first seal once all that it names has gone, and tokens that ended long ago.
 func (r *Reconciler) prune(ctx context.Context) (more bool, err error) {

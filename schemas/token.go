@@ -27,10 +27,11 @@ type Grant struct {
 type Token struct {
 	ID string `json:"id" format:"uuid"`
 	Grant
-	CreatedBy string    `json:"created_by,omitempty"`
-	CreatedAt time.Time `json:"created_at"`
-	RevokedAt time.Time `json:"revoked_at,omitzero" required:"false"`
-	Secret    string    `json:"token,omitempty" doc:"Shown only when the token is created."`
+	CreatedBy  string    `json:"created_by,omitempty"`
+	CreatedAt  time.Time `json:"created_at"`
+	RevokedAt  time.Time `json:"revoked_at,omitzero" required:"false"`
+	ReplacedAt time.Time `json:"replaced_at,omitzero" required:"false" doc:"When another admin token took its place. Its intents go on, unless it is revoked too."`
+	Secret     string    `json:"token,omitempty" doc:"Shown only when the token is created."`
 }
 
 // Credential names one of a tenant's credentials. Its value cannot be read back.

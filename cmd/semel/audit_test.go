@@ -40,7 +40,7 @@ func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
 	Contains(t, passed, "ok: 7 records")
 	checkpoint := regexp.MustCompile(`\d+:[0-9a-f]{64}`).FindString(passed)
 
-	const tables = "intents transitions resubmissions journal tool_versions seals unsealed"
+	const tables = "intents transitions resubmissions journal tool_versions seals unsealed policies tokens outbox"
 	var save, restore string
 	for table := range strings.FieldsSeq(tables) {
 		save += "create table saved_" + table + " as table semel." + table + ";"
@@ -59,6 +59,10 @@ func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
 		`delete from semel.transitions where` + first + `; delete from semel.intents where key = 'k'`: "removed: the request of intent " + id,
 		`insert into semel.transitions (intent, at, revision, attempts, state, result_truncated, cause)
 			select intent, now(), 9, 1, 'failed', false, 'resolved' from semel.transitions where` + first: "inserted: revision 9 of intent " + id,
+		`insert into semel.policies (rules) values ('[]')`: "changed: the policy in force",
+		`update semel.tokens set hash = 'mine'`:            "changed: the token ",
+		`insert into semel.outbox (seq, version, tool, state, revision, attempts, dispatch)
+			select seq, version, tool, 'pending', 4, 0, 1 from semel.intents where key = 'k'`: "changed: the state of intent " + id,
 		`update semel.tool_versions set definition = '{}'`:                                           "changed: journal entry",
 		`delete from semel.journal where type = 'token_created'`:                                     "removed: journal entry",
 		`update semel.seals set at = at - interval '401 days'`:                                       "does not match its signature",

@@ -107,6 +107,8 @@ func printTokens(cmd *cobra.Command, c *client, tokens ...schemas.Token) error {
 		switch end := token.ExpiresAt; {
 		case !token.RevokedAt.IsZero():
 			status = "revoked " + stamp(token.RevokedAt)
+		case !token.ReplacedAt.IsZero():
+			status = "replaced " + stamp(token.ReplacedAt)
 		case end.After(time.Now()):
 			status = "valid until " + stamp(end)
 		case !end.IsZero():

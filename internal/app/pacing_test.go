@@ -203,8 +203,66 @@ func TestBadRequestsAndOneTenantsBadKeyHoldUpNobodyElse(t *testing.T) {
 	w.Run("refund", "meanwhile", `{}`, schemas.Committed)
 
 	w.many(40, "refund", "bad", `"args":{"poison":true}`)
-	Eventually(t, "the tool's outage", func() bool { return w.count("semel.outages where tenant = ''") == 1 })
+	Eventually(t, "a second outage", func() bool { return w.count("semel.outages where tenant = 'default'") == 1 })
 	w.Run("refund", "after them", `{}`, schemas.Committed)
+}
+
+func TestFailuresHoldOneTenantUntilTheySpreadToAnother(t *testing.T) {
+	w := serving(t, standardTools, func(w http.ResponseWriter, r Received) {
+		map[bool]Handler{true: Status(500), false: Succeed}[strings.Contains(r.Body, "fails")](w, r)
+	})
+	scopes := func() string {
+		return Value[string](t, w.pool, `select coalesce(string_agg('[' || tenant || ']', '' order by tenant), '') from semel.outages`)
+	}
+	w.many(30, "unsafe", "k", `"tenant":"a"`, `"args":{"fails":1}`)
+	Eventually(t, "the tenant's outage", func() bool { return scopes() == "[a]" })
+	w.Run("unsafe", "fine", `{}`, schemas.Committed, `"tenant":"b"`)
+	for _, tenant := range []string{"b", "c", "d", "e", "f"} {
+		w.many(1, "unsafe", "k", `"tenant":"`+tenant+`"`, `"args":{"fails":1}`)
+	}
+	Eventually(t, "the tool's outage", func() bool { return scopes() == "[][a]" })
+}
+
+func TestPreviewsAndProbesCountTowardsTheConcurrencyLimit(t *testing.T) {
+	var m meter
+	w := serving(t, `
+tools:
+  refund:
+    http: {url: "${PROVIDER}/act"}
+    limits: {concurrency: 2}
+    probe: {http: {url: "${PROVIDER}/find/{provider_key}"}}
+    preview: {http: {url: "${PROVIDER}/count"}, count: body.refund}
+    policy: [{when: has(args.large), then: approve}]`, m.around(func(w http.ResponseWriter, r Received) {
+		<-time.After(5 * time.Millisecond) // the provider's work
+		map[bool]Handler{true: Status(409), false: Succeed}[r.URI == "/act"](w, r)
+	}))
+	w.start("dispatcher", "reconciler")
+	w.many(20, "refund", "probed")
+	w.many(20, "refund", "previewed", `"args":{"large":1}`)
+	Eventually(t, "the probes", func() bool { return w.inState(schemas.Committed) == 20 })
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	Equal(t, "previews were made", m.peak["/count"] > 0, true)
+	Equal(t, "the most at once", m.peak[""], 2)
+}
+
+func TestARaisedRateTakesEffectAtOnce(t *testing.T) {
+	const tools = "tools:\n  refund: {http: {url: '${PROVIDER}'}, limits: {rate: 1/d}}"
+	w := serving(t, tools, Succeed)
+	w.Run("refund", "first", `{}`, schemas.Committed)
+	second := w.Submit("refund", "second", `{}`)
+	w.exec(`update semel.paces set served_at = served_at - interval '1 minute'`)
+	w.tools = strings.Replace(tools, "1/d", "100/s", 1)
+	w.start("api")
+	w.Await(second.ID, schemas.Committed)
+}
+
+func TestALoneStrandedIntentIsTriedAgainByItself(t *testing.T) {
+	w := serving(t, standardTools, Script(Status(503), Status(503), Status(503), Succeed))
+	in := w.Run("keyed", "k", `{}`, schemas.Unknown)
+	w.exec(`update semel.transitions set at = at - interval '6 minutes'; update semel.outbox set probe_at = probe_at - interval '6 minutes'`)
+	w.Await(in.ID, schemas.Committed)
+	w.wantCalls(4)
 }
 
 func TestAnIntentThatRanOutDuringAnOutageResumesOnce(t *testing.T) {

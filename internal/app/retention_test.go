@@ -1,6 +1,7 @@
 package app_test
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -96,4 +97,32 @@ func TestRetentionWaitsForResultsToBePublished(t *testing.T) {
 	w.broker.Start()
 	Equal(t, "published", string(w.results(1)[0].Data.Args), `{"n":1}`)
 	Eventually(t, "retention", func() bool { return w.count("semel.intents") == 0 })
+}
+
+func TestOldSealsGoOnceAllThatTheyNameHasAndTheTrailStillVerifies(t *testing.T) {
+	w := newWorld(t, "policy: [{then: allow}]\ntools:\n  refund: {http: {url: '${PROVIDER}'}, keep: {key: 1ms}}", Succeed)
+	w.start("api")
+	// For the first two seals, this database's now() is 401 days ago.
+	w.exec(`create function public.now() returns timestamptz language sql stable return pg_catalog.now() - interval '401 days'`)
+	past := Pool(t, w.databaseURL+"&search_path=public,pg_catalog")
+	sealer := audit.Sealer{Pool: past, Keys: Must(keyring.Parse(w.key))(t), Keep: func(context.Context, int32) (schemas.Keep, error) {
+		return schemas.Keep{Payloads: time.Millisecond, Key: time.Millisecond}, nil
+	}}
+	for _, key := range []string{"a", "b"} {
+		w.Order(w.Submit("refund", key, `{}`).ID, "cancel", ``)
+		Must(sealer.Pass(t.Context()))(t)
+	}
+	stop := w.start("relay", "reconciler")
+	w.token("later", ``)
+	Eventually(t, "retention", func() bool { return w.count("semel.intents")+w.count("semel.unsealed") == 0 })
+	stop(t.Context())
+
+	w.start("reconciler")
+	w.start("reconciler")
+	Eventually(t, "the old seals to go", func() bool { return w.count("semel.seals where n <= 2") == 0 })
+	Equal(t, "problems", w.verify(), "")
+	w.token("one more", ``)
+	w.verify()
+	w.exec(`delete from semel.seals where n = 3`)
+	Contains(t, w.verify(), "removed: seals 1 to 3")
 }

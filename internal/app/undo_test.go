@@ -74,7 +74,7 @@ tools:
 func quoting(status int) Handler {
 	return func(w http.ResponseWriter, r Received) {
 		w.WriteHeader(status)
-		fmt.Fprintf(w, `{"sent":%s,"words":%q}`, strings.ReplaceAll(cmp.Or(r.Body, "{}"), "/", `\/`), r.URI+" cvc 317 for "+card)
+		fmt.Fprintf(w, `{"sent":%s,"words":%q}`, strings.ReplaceAll(cmp.Or(r.Body, "{}"), "/", `\/`), r.URI+" cvc 317 for "+card+" as TX-317")
 	}
 }
 
@@ -84,7 +84,7 @@ func TestSensitiveArgumentsReachOnlyTheTool(t *testing.T) {
 	committed := w.Await(w.Get("/v1/intents?key=ok").Intents[0].ID, schemas.Committed)
 	Equal(t, "at the provider", w.provider.Requests()[0].Body, cardArgs)
 	Equal(t, "result", string(committed.Result),
-		`{"sent":{"card":{"number":"***","cvc":"***"},"to":[{"iban":"***","amount":317}],"amount":1.50},"words":"/charges cvc *** for ***"}`)
+		`{"sent":{"card":{"number":"***","cvc":"***"},"to":[{"iban":"***","amount":317}],"amount":1.50},"words":"/charges cvc *** for *** as TX-317"}`)
 	refused := w.Await(w.enqueue("charge", "refused", cardArgs), schemas.Failed)
 	probed := w.Run("charge", "probed", cardArgs, schemas.Committed)
 	Contains(t, w.provider.Requests()[3].URI, "card="+card)
@@ -93,6 +93,7 @@ func TestSensitiveArgumentsReachOnlyTheTool(t *testing.T) {
 	Equal(t, "fields", strings.Join(conflict.Fields, " "), "card.cvc")
 	undo := w.Await(w.Order(committed.ID, "undo", ``).ID, schemas.Committed)
 	Contains(t, w.provider.Requests()[4].Body, card)
+	Contains(t, refused.Raw, "as TX-***")
 	shown += committed.Raw + refused.Raw + probed.Raw + conflict.Raw + undo.Raw + w.Get("/v1/intents").Raw + w.Submit("charge", "ok", cardArgs).Raw
 	for _, id := range []string{committed.ID, refused.ID, probed.ID} {
 		shown += w.Get("/v1/intents/" + id + "/timeline").Raw
@@ -129,4 +130,16 @@ func TestErasedArgumentsStillTellDuplicatesFromConflictsAndCanBeGivenAgain(t *te
 	Eventually(t, "the retry's to be erased too", func() bool {
 		return w.count("semel.secrets s join semel.intents i on seq = intent where key = 'failed'") == 0
 	})
+}
+
+func TestAnUndoThatCouldBeWrongOrASecondOneIsRefused(t *testing.T) {
+	w := serving(t, `
+tools:
+  echoed: {http: &http {url: "${PROVIDER}"}, sensitive: [card], undo: {tool: reverse, args: {card: "{result.sent.card}"}}}
+  old: {http: *http, undo: {tool: forgetful}}
+  reverse: {http: *http}
+  forgetful: {http: *http, keep: {key: 1ms}}`, quoting(200))
+	Contains(t, w.Order(w.Run("echoed", "a", `{"card":"`+card+`"}`, schemas.Committed).ID, "undo", ``).Detail, "masked value")
+	Contains(t, w.Order(w.Run("old", "b", `{}`, schemas.Committed).ID, "undo", ``).Detail, "may have been forgotten")
+	w.wantCalls(2)
 }

@@ -19,6 +19,8 @@ type fate struct {
 	id uuid.UUID
 	// Retention may have purged its records up to the first of these revisions, and removed them up to the second.
 	purged, forgotten int64
+	// latest is its highest revision so far, and seal the one that holds it.
+	latest, seal int64
 }
 
 // expectation is what the seals say of one range of intents.
@@ -27,12 +29,18 @@ type expectation struct {
 	fates   map[int64]fate
 }
 
+// add leaves out a transition that was sealed after a later one, which so counts as inserted.
 func (x *expectation) add(s *seal, e entry, now time.Time) {
 	// A record that is queued again gets a second entry, which must not excuse a change.
 	if _, seen := x.entries[e.key]; seen {
 		return
 	}
 	f := x.fates[e.intent]
+	if e.kind == transition && e.number > f.latest {
+		f.latest, f.seal = e.number, s.N
+	} else if e.kind == transition && s.N > f.seal {
+		return
+	}
 	if x.entries[e.key] = e; e.kind == request {
 		f.id = e.id
 	}

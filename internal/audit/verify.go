@@ -77,7 +77,7 @@ func (verifier *Verifier) Verify(ctx context.Context, pool *pgxpool.Pool) (Summa
 				return err
 			}
 		}
-		return nil
+		return v.checkLive(ctx)
 	})
 	return v.Summary, err
 }

@@ -22,19 +22,18 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-const columns = `id, subject, role, tenant, all_tenants, tools, expires_at, coalesce(created_by, ''), created_at, revoked_at`
+const columns = `id, subject, role, tenant, all_tenants, tools, expires_at, coalesce(created_by, ''), created_at, revoked_at, replaced_at`
 
 func scanToken(row pgx.CollectableRow) (t schemas.Token, err error) {
 	err = row.Scan(&t.ID, &t.Subject, &t.Role, &t.Tenant, &t.AllTenants, &t.Tools, (*zeronull.Timestamptz)(&t.ExpiresAt),
-		&t.CreatedBy, &t.CreatedAt, (*zeronull.Timestamptz)(&t.RevokedAt))
-	t.ExpiresAt, t.CreatedAt, t.RevokedAt = t.ExpiresAt.UTC(), t.CreatedAt.UTC(), t.RevokedAt.UTC()
+		&t.CreatedBy, &t.CreatedAt, (*zeronull.Timestamptz)(&t.RevokedAt), (*zeronull.Timestamptz)(&t.ReplacedAt))
+	t.ExpiresAt, t.CreatedAt, t.RevokedAt, t.ReplacedAt = t.ExpiresAt.UTC(), t.CreatedAt.UTC(), t.RevokedAt.UTC(), t.ReplacedAt.UTC()
 	return t, err
 }
 
 // noted journals what a statement called changed did to a token. $1 is who did it.
 func noted(event string) string {
-	return `select ` + columns + ` from changed, semel.note('` + event + `', $1, tenant,
-		(to_jsonb(changed) - 'hash' - 'bootstrap')::json)`
+	return `select ` + columns + ` from changed, semel.note('` + event + `', $1, tenant, semel.token_record(row(changed.*)::semel.tokens))`
 }
 
 // A revocation reaches other processes' doors within this time.
@@ -63,7 +62,7 @@ func (ts *Tokens) Check(ctx context.Context, secret string) (schemas.Token, erro
 	stored, _ := ts.cache.Load(digest)
 	entry, _ := stored.(cached)
 	if now.Sub(entry.read) >= cacheFor {
-		found, err := pg.Query(ctx, ts.pool, scanToken, `select `+columns+` from semel.tokens where hash = $1 and revoked_at is null`, digest[:])
+		found, err := pg.Query(ctx, ts.pool, scanToken, `select `+columns+` from semel.tokens where hash = $1 and revoked_at is null and replaced_at is null`, digest[:])
 		if err != nil {
 			return schemas.Token{}, fmt.Errorf("check the token: %w", err)
 		} else if len(found) == 0 {
@@ -81,14 +80,16 @@ func (ts *Tokens) Check(ctx context.Context, secret string) (schemas.Token, erro
 }
 
 // Bootstrap makes secret an admin token. With replace, earlier bootstrap tokens
-// stop working, so that changing the secret rotates it. A revoked one stays revoked.
+// stop working, so that changing the secret rotates it; their intents go on. A revoked one stays revoked.
 func (ts *Tokens) Bootstrap(ctx context.Context, secret string, replace bool) error {
 	digest := sha256.Sum256([]byte(secret))
 	b := pg.Begin()
-	b.Queue(`with changed as (delete from semel.tokens where $3 and bootstrap and hash <> $2 and revoked_at is null returning *) `+
+	b.Queue(`with changed as (update semel.tokens set replaced_at = now()
+		where $3 and bootstrap and hash <> $2 and replaced_at is null returning *) `+
 		noted("token_replaced"), "semel", digest[:], replace)
 	b.Queue(`with changed as (insert into semel.tokens (hash, subject, tenant, role, all_tenants, bootstrap)
-		values ($2, 'admin', $3, 'admin', true, true) on conflict (hash) do nothing returning *) `+
+		values ($2, 'admin', $3, 'admin', true, true)
+		on conflict (hash) do update set replaced_at = null where tokens.replaced_at is not null returning *) `+
 		noted("token_created"), "semel", digest[:], schemas.DefaultTenant)
 	if err := pg.Commit(ctx, ts.pool, b); err != nil {
 		return fmt.Errorf("store the admin token: %w", err)

@@ -9,9 +9,13 @@ import (
 	"github.com/semel-dev/semel/internal/expr"
 )
 
-// A header, variable or credential with such a name holds a secret. Others, such as an
-// account's id, may rightly appear in a result.
-var secretName = regexp.MustCompile(`(?i)authorization|(api|access|private).?key|token|secret|password|cookie`)
+// A tenant's credential is a secret, and so is a header or variable with a name like these; but
+// not one that is named like an account's id, which may rightly appear in a result.
+var (
+	secretName = regexp.MustCompile(`(?i)^tenant\.|auth|key|token|secret|pass|credential|signature|cookie`)
+	publicName = regexp.MustCompile(`(?i)(^|[-_.])(id|url|host|account|user|username|name|region|version|path|file)$`)
+	plainWord  = regexp.MustCompile(`^[A-Za-z]{0,11}$`)
+)
 
 // uses notes the arguments and the tenant's credentials that a request needs.
 func (t *Tool) uses(placeholders []expr.Part) {
@@ -19,14 +23,14 @@ func (t *Tool) uses(placeholders []expr.Part) {
 	for _, p := range placeholders {
 		if name, ok := p.Credential(); ok && !slices.Contains(t.Credentials, name) {
 			t.Credentials = append(t.Credentials, name)
-			t.hides(name, expr.Template{p})
+			t.hides(p.Name, expr.Template{p})
 		}
 	}
 }
 
 func (t *Tool) hides(name string, value expr.Template) {
 	isArgument := func(p expr.Part) bool { _, credential := p.Credential(); return !credential }
-	if secretName.MatchString(name) && !slices.ContainsFunc(value.Placeholders(), isArgument) {
+	if secretName.MatchString(name) && !publicName.MatchString(name) && !slices.ContainsFunc(value.Placeholders(), isArgument) {
 		t.secrets = append(t.secrets, value)
 	}
 }
@@ -48,7 +52,7 @@ func (t *Tool) Secrets(call *tool.Call) (secrets []string) {
 	const shortest = 8 // anything shorter would match innocent text
 	for _, template := range t.secrets {
 		text, _ := template.Text(expr.NewScope(call))
-		if secret := text[strings.LastIndexByte(text, ' ')+1:]; len(secret) >= shortest {
+		if secret := text[strings.LastIndexByte(text, ' ')+1:]; len(secret) >= shortest && !plainWord.MatchString(secret) {
 			secrets = append(secrets, secret)
 		}
 	}

@@ -39,6 +39,10 @@ func identityOf(spec *schemas.Tool) (id identity, err error) {
 	if id.Lock, err = lockParts(spec.Lock); err != nil {
 		return id, at(err, "lock")
 	}
+	// A path that matches nothing would leave the argument in the clear.
+	if i := slices.IndexFunc(spec.Sensitive, func(field string) bool { return strings.ContainsAny(field, "[]{}$/, ") }); i >= 0 {
+		return id, at(fmt.Errorf("%q is not an argument's path; write names joined by dots, such as cards.number, which goes through a list by itself", spec.Sensitive[i]), "sensitive")
+	}
 	if id.Sensitive, err = argumentParts(spec.Sensitive); err != nil {
 		return id, at(err, "sensitive")
 	} else if id.Sensitive != nil {

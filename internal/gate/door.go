@@ -11,6 +11,7 @@ import (
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/handoff"
+	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/policy"
 	"github.com/semel-dev/semel/internal/rules"
@@ -29,7 +30,7 @@ func (g *Gate) Screen(request *schemas.Request, args []byte) (s handoff.Screenin
 		_, err = t.Plan(&tool.Call{ID: sample, Tenant: sample, Tool: sample, Key: sample, ProviderKey: sample, Args: args})
 	}
 	if err == nil && request.ExpectCount != nil && !t.Counts() {
-		err = schemas.Errorf(schemas.CodeInvalidRequest, uncountable)
+		err = schemas.Errorf(schemas.CodeInvalidRequest, "%s", uncountable)
 	}
 	if s.Refusal, _ = errors.AsType[*schemas.Error](err); s.Refusal != nil || request.DryRun {
 		return s
@@ -121,10 +122,15 @@ func (g *Gate) Plan(ctx context.Context, request *schemas.Request, args []byte, 
 	}
 	g.decrypt(c, p)
 	c.Args, c.redactor = args, newRedactor(t.Secrets(&c.Call), args, in.Args)
-	if err := g.Await(ctx, request.Tool, in.Tenant, t, previewPatience); err != nil {
-		c.problem = err.Error()
+	var (
+		reply tool.Reply
+		count *int64
+	)
+	if err := g.Lookup(ctx, request.Tool, in.Tenant, t, previewPatience, func() { reply, count = c.preview(ctx) }); errors.Is(err, pace.ErrHeld) {
+		reply.Message = "the preview was not sent: " + err.Error()
+	} else if err != nil {
+		return err
 	}
-	reply, count := c.preview(ctx)
 	plan.Preview.Count, plan.Preview.Error = count, payload.Message(reply.Message)
 	plan.Preview.Answer, _ = payload.Excerpt(reply.Body, reply.Incomplete)
 	if count != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/catalog"
@@ -37,19 +38,23 @@ const uncountable = "expect_count cannot be checked: the tool has no preview tha
 // measure runs the preview if a bound depends on it, or if approvers are about to be asked.
 func (c *check) measure(ctx context.Context, asking bool) rules.Observation {
 	t, expect := c.tool, c.record.Request.ExpectCount
-	required := bounded(t, expect)
+	var (
+		required = bounded(t, expect)
+		reply    tool.Reply
+		count    *int64
+		look     = func() { reply, count = c.call.preview(ctx) }
+	)
 	switch {
 	case required && !t.Counts():
 		return c.block(schemas.FailureBlastRadius, uncountable)
 	case !t.Counts(), !required && !asking:
 		return nil
-	case c.record.Progress.State != schemas.Running:
-		// Nothing has paced this one, and today's count says little about a later run.
-		if c.record.Progress.Opened.After(c.now) || c.Await(ctx, c.record.Request.Tool, c.call.Tenant, t, 0) != nil {
-			return nil
-		}
+	case c.record.Progress.State == schemas.Running:
+		look()
+	// Nothing has paced one that was just submitted, and today's count says little about a later run.
+	case c.record.Progress.Opened.After(c.now) || c.Lookup(ctx, c.record.Request.Tool, c.call.Tenant, t, time.Second, look) != nil:
+		return nil
 	}
-	reply, count := c.call.preview(ctx)
 	switch {
 	case count != nil:
 		c.found.Count = count

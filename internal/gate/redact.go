@@ -23,7 +23,8 @@ const mask = "***"
 type redactor struct {
 	// anywhere are replaced wherever they occur, in each spelling that an echo could have.
 	anywhere []string
-	// words would match innocent text, so they are replaced only whole, and as numbers only under their own names.
+	// words, with the names that they had, would match innocent text. In an error each is replaced
+	// where it stands alone; in a result, where a year may be part of an id, only after its name.
 	words map[string][]string
 	// structured says that JSON has to be read, because an escape could hide a value.
 	structured bool
@@ -109,14 +110,18 @@ func (r *redactor) replace(text string) string {
 	return r.replacer.Replace(text)
 }
 
-func (r *redactor) text(text string) string {
+func (r *redactor) text(text string) string { return r.clean(text, "", false) }
+
+// clean takes the name that the text stands under, and whether it is part of a result.
+func (r *redactor) clean(text, name string, result bool) string {
 	if r == nil || text == "" {
 		return text
 	} else if text = r.replace(text); len(r.words) == 0 {
 		return text
 	}
 	return anyWord.ReplaceAllStringFunc(text, func(word string) string {
-		if r.words[word] != nil {
+		names, before := r.words[word], name
+		if name = word; names != nil && (!result || slices.ContainsFunc(names, func(own string) bool { return strings.EqualFold(own, before) })) {
 			return mask
 		}
 		return word
@@ -124,18 +129,18 @@ func (r *redactor) text(text string) string {
 }
 
 func (r *redactor) reply(reply *tool.Reply) {
-	reply.Message, reply.Body = r.text(reply.Message), r.body(reply.Body)
+	reply.Message, reply.Body = r.text(reply.Message), r.body(reply.Body, reply.Outcome == tool.Done || reply.Outcome == tool.Partial)
 }
 
 // body returns its input if there is nothing to take out.
-func (r *redactor) body(body []byte) []byte {
+func (r *redactor) body(body []byte, result bool) []byte {
 	if r == nil || len(body) == 0 ||
 		!r.structured && !slices.ContainsFunc(r.anywhere, func(secret string) bool { return bytes.Contains(body, []byte(secret)) }) {
 		return body
 	}
 	source := bytes.TrimPrefix(body, []byte("\ufeff"))
 	if !jsontext.Value(source).IsValid(payload.Lenient) {
-		return []byte(r.text(string(body)))
+		return []byte(r.clean(string(body), "", result))
 	}
 	var (
 		out    []byte
@@ -153,15 +158,10 @@ func (r *redactor) body(body []byte) []byte {
 			text = string(unquoted)
 		}
 		var clean string
-		switch container, length := dec.StackIndex(dec.StackDepth()); {
-		case container == '{' && length%2 == 1:
+		if container, length := dec.StackIndex(dec.StackDepth()); container == '{' && length%2 == 1 {
 			name, clean = text, r.replace(text)
-		case raw.Kind() == '"':
-			clean = r.text(text)
-		case slices.Contains(r.words[text], name):
-			clean = mask
-		default:
-			clean = r.replace(text)
+		} else {
+			clean = r.clean(text, name, result || raw.Kind() == '0')
 		}
 		if clean != text {
 			out, _ = jsontext.AppendQuote(append(out, source[copied:dec.InputOffset()-int64(len(raw))]...), clean)

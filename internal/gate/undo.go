@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"bytes"
 	"context"
 	"strings"
 
@@ -15,7 +16,7 @@ import (
 // Compensation returns the request that undoes a committed intent. Its key follows from
 // the intent's id, so it runs once. args are the intent's own, for when they have been erased.
 func (g *Gate) Compensation(ctx context.Context, id string, args []byte) (request schemas.Request, err error) {
-	r, _, err := g.writer.Load(ctx, id)
+	r, now, err := g.writer.Load(ctx, id)
 	if err != nil {
 		return request, err
 	}
@@ -42,11 +43,18 @@ func (g *Gate) Compensation(ctx context.Context, id string, args []byte) (reques
 	if request.Args, err = t.UndoArgs(&c.Call, r.Progress.Result.Value); err != nil {
 		return request, schemas.Errorf(schemas.CodeWrongState, "the arguments of %s cannot be made (%v); submit it yourself", t.Spec.Undo.Tool, err)
 	}
+	if r.Fingerprint != "" && bytes.Contains(request.Args, []byte(mask)) && !bytes.Contains(c.Args, []byte(mask)) {
+		return request, schemas.Errorf(schemas.CodeWrongState, "undo.args takes a masked value from the result; take it from {args} instead")
+	}
+	undo := g.Tools.Controls().Newest(t.Spec.Undo.Tool)
+	if undo != nil && now.Sub(r.Request.CreatedAt) >= undo.Spec.Keep.Key {
+		return request, schemas.Errorf(schemas.CodeWrongState, "it is older than the keep.key of %s, so an earlier undo may have been forgotten; check, and submit that tool yourself", t.Spec.Undo.Tool)
+	}
 	in := &r.Request
 	request.Tool, request.Key, request.UndoOf = t.Spec.Undo.Tool, record.UndoKey(in.ID), in.ID
 	request.Tenant, request.Workflow = in.Tenant, in.Workflow
 	// A lock that was named after a masked argument is not known by its name.
-	if undo := g.Tools.Controls().Newest(request.Tool); undo != nil && undo.Spec.Lock == "" && !strings.Contains(in.Lock, mask) {
+	if undo != nil && undo.Spec.Lock == "" && !strings.Contains(in.Lock, mask) {
 		request.Lock = in.Lock
 	}
 	return request, nil

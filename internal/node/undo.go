@@ -22,6 +22,8 @@ func (n *Node) Undo(ctx context.Context, id string, order rules.Order, args []by
 		first.Duplicate = true
 		if err := sign(&schemas.Request{Tool: first.Tool, Tenant: first.Tenant}); err != nil {
 			return schemas.Intent{}, err
+		} else if first.State == schemas.Canceled {
+			return schemas.Intent{}, schemas.Errorf(schemas.CodeWrongState, "its undo, %s, was canceled; submit %s yourself", first.ID, first.Tool)
 		}
 		return first, nil
 	} else if schemas.CodeOf(err) != schemas.CodeNotFound {

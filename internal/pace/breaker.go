@@ -47,6 +47,9 @@ type streak struct {
 	began    time.Time // when the first failed call did
 	failures int
 	intents  []int64
+	// One tenant's failures hold up only that tenant, until they have spread to another.
+	tenant     string
+	widespread bool
 }
 
 // NewBreaker returns the breaker of the tool with the given stored name.
@@ -74,20 +77,24 @@ func (b *Breaker) Observe(ctx context.Context, call *Call, answer *rules.Answer)
 		b.succeeded(ctx, call, call.Request.Tenant)
 		return
 	}
-	scope := ""
+	// A 401 or a 429 to a tenant's own credentials is about that tenant's account.
+	scopes := []string{"", call.Request.Tenant}
 	if call.Tool.Signed > 0 && (reply.Status == http.StatusUnauthorized || reply.Status == http.StatusTooManyRequests) {
-		// It is this tenant's own account that the provider objects to.
-		scope = call.Request.Tenant
+		scopes = scopes[1:]
 		b.succeeded(ctx, call, "")
 	}
-	tripped, silence := b.count(call, scope)
-	if _, trial := b.outage(call.Controls, scope); trial {
-		b.trouble.Report(b.postpone(ctx, call.Tool, scope, reply))
-	} else if tripped {
-		b.trouble.Report(b.begin(ctx, call, scope, reply))
+	for _, scope := range scopes {
+		if _, trial := b.outage(call.Controls, scope); trial {
+			b.trouble.Report(b.postpone(ctx, call.Tool, scope, reply))
+		} else if !answer.Outage && b.count(call, scope) {
+			b.trouble.Report(b.begin(ctx, call, scope, reply))
+		}
+		_, down := b.outage(b.pacer.Tools.Controls(), scope)
+		answer.Outage = answer.Outage || down
 	}
-	_, answer.Outage = b.outage(b.pacer.Tools.Controls(), scope)
-	answer.Silence = silence
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	answer.Silence = time.Since(b.answered)
 }
 
 func (b *Breaker) outage(controls *catalog.Controls, scope string) (catalog.Hold, bool) {
@@ -99,25 +106,25 @@ func (b *Breaker) outage(controls *catalog.Controls, scope string) (catalog.Hold
 	return catalog.Hold{}, false
 }
 
-func (b *Breaker) count(call *Call, scope string) (tripped bool, silence time.Duration) {
+func (b *Breaker) count(call *Call, scope string) (tripped bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := b.streaks[scope]
 	if s == nil {
-		s = &streak{began: call.Started}
+		s = &streak{began: call.Started, tenant: call.Request.Tenant}
 		b.streaks[scope] = s
 	}
 	if s.failures++; len(s.intents) < intentsInOutage && !slices.Contains(s.intents, call.Seq) {
 		s.intents = append(s.intents, call.Seq)
 	}
-	if len(s.intents) == intentsInOutage && scope == "" {
+	if s.widespread = s.widespread || s.tenant != call.Request.Tenant; len(s.intents) == intentsInOutage && scope == "" {
 		b.shrink()
 	}
 	needed := failuresInOutage
 	if time.Since(b.falsely) < flakyFor {
 		needed = failuresIfFlaky
 	}
-	return s.failures >= needed && len(s.intents) == intentsInOutage, time.Since(b.answered)
+	return s.failures >= needed && len(s.intents) == intentsInOutage && (scope != "" || s.widespread)
 }
 
 func (b *Breaker) succeeded(ctx context.Context, call *Call, scope string) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -53,23 +54,39 @@ func (p Pacer) Release(ctx context.Context, name string, t *catalog.Tool, want i
 	return found[0], nil
 }
 
-// ErrHeld says that a lookup or a preview may not be sent just now.
-var ErrHeld = errors.New("the tool is paused, or its rate limit leaves no room")
+// ErrHeld says that a probe or a preview may not be sent just now.
+var ErrHeld = errors.New("the tool is paused, or its limits leave no room")
 
-// Await waits for the turn of a call that is not an attempt, for up to patience.
-func (p Pacer) Await(ctx context.Context, name, tenant string, t *catalog.Tool, patience time.Duration) error {
+// Lookup calls look in its turn, for which it waits up to about patience. It is for calls that are not attempts.
+func (p Pacer) Lookup(ctx context.Context, name, tenant string, t *catalog.Tool, patience time.Duration, look func()) error {
 	if !Applies(p.Tools.Controls(), name, t) {
+		look()
 		return nil
 	}
-	wait, err := pg.Query(ctx, p.Pool, pgx.RowTo[*time.Duration],
-		`select semel.book_call($1, $2, nullif($3::text, '')::jsonb, nullif($4::text, '')::jsonb, $5::interval)`, name, tenant, t.Pace.Whole, t.Pace.Tenant, patience)
-	if err != nil {
-		return fmt.Errorf("book a call: %w", err)
-	} else if wait[0] == nil || *wait[0] > patience {
-		return ErrHeld
+	id := rand.Int64()
+	if t.Pace.Concurrency > 0 {
+		// If this fails, the place lapses.
+		defer pg.Exec(context.WithoutCancel(ctx), p.Pool, `delete from semel.lookups where id = $1`, id)
 	}
-	loop.Sleep(ctx, *wait[0])
-	return ctx.Err()
+	for deadline, pause := time.Now().Add(patience), 5*time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		wait, err := pg.Query(ctx, p.Pool, pgx.RowTo[*time.Duration],
+			`select semel.book_lookup($1, $2, nullif($3::text, '')::jsonb, nullif($4::text, '')::jsonb, $5::interval, $6, $7::interval)`,
+			name, tenant, t.Pace.Whole, t.Pace.Tenant, patience, id, patience+t.Spec.Timeout)
+		switch {
+		case err != nil:
+			return fmt.Errorf("book a lookup: %w", err)
+		case wait[0] == nil || *wait[0] < 0 && time.Now().After(deadline):
+			return ErrHeld
+		case *wait[0] < 0:
+			loop.Sleep(ctx, pause)
+		case loop.Sleep(ctx, *wait[0]):
+			look()
+			return nil
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
 }
 
 // Pause keeps a tool's intents waiting, or one tenant's. No claim begins after it returns.
@@ -82,7 +99,7 @@ func (p Pacer) Pause(ctx context.Context, name, tenant, subject, reason string) 
 // Resume ends a pause. If the provider is thought to be down, it is tried at once.
 func (p Pacer) Resume(ctx context.Context, name, tenant, subject, reason string) error {
 	return p.order(ctx, `with resumed as (delete from semel.pauses where tool = $1 and tenant = $2 returning *),
-			tried as (update semel.outages set trial_at = now() where tool = $1 and tenant = $2)
+			tried as (update semel.outages set trial_at = now() where tool = $1 and $2 in ('', tenant))
 		select semel.note('tool_resumed', $3, tenant, json_build_object('tool', tool, 'reason', $4::text)) from resumed`, name, tenant, subject, reason)
 }
 

@@ -72,6 +72,9 @@ func (a Answer) apply(d *decision) error {
 		}
 		d.doubt(failureOf(reply, schemas.FailureInDoubt), reply.Outcome != tool.Unclear, reply.RetryAfter)
 		d.Memory.Stranded = d.tool.Effect != schemas.Unsafe && !d.Memory.Resumed && Failing(reply) && a.Silence >= d.now.Sub(d.Memory.FirstSent)
+		if d.Memory.Stranded && d.State == schemas.Unknown && d.tool.Probe == nil {
+			d.Due = d.now.Add(ResumeAfter)
+		}
 	}
 	return nil
 }

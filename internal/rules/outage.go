@@ -24,14 +24,17 @@ func TrialAfter(effect schemas.Effect, reply *tool.Reply, trials int32, down tim
 	return max(min(pause<<min(trials, 10), limit), min(reply.RetryAfter, time.Minute))
 }
 
-// Resume sends again a repeatable intent whose attempts all met a provider that has since recovered.
+// ResumeAfter is when a stranded intent is tried again, if no other call has shown by then that the provider is back.
+const ResumeAfter = 6 * time.Minute
+
+// Resume sends again a repeatable intent whose attempts all met a provider that was answering nobody.
 type Resume struct{}
 
 func (Resume) apply(d *decision) error {
 	if d.State != schemas.Unknown || !d.Memory.Stranded || d.Memory.Stopped || d.tool.Effect == schemas.Unsafe {
 		return ErrNoChange
 	}
-	d.Cause, d.Detail.Message = schemas.EventResumed, "the provider is answering again"
+	d.Cause, d.Detail.Message = schemas.EventResumed, "its attempts ran out while the provider was down"
 	d.freshAttempts()
 	d.retry(0)
 	return nil

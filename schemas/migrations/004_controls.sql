@@ -27,7 +27,8 @@ alter table semel.tokens
     add all_tenants boolean not null default false,
     add tools       text[],
     add expires_at  timestamptz,
-    add created_by  text;
+    add created_by  text,
+    add replaced_at timestamptz; -- by another admin token; its intents go on
 update semel.tokens set all_tenants = true where role = 'admin';
 
 -- A tenant's own credentials, encrypted with a key that the database never sees.
@@ -72,7 +73,7 @@ alter table semel.outbox
 create index outbox_held on semel.outbox (tool, queue, held, seq) where held is not null;
 create index outbox_released on semel.outbox (tool, queue) where queue is not null and held is null;
 
--- In these three tables an empty tenant means the whole tool.
+-- In pauses, outages and paces, an empty tenant means the whole tool.
 create table semel.pauses (
     tool    text collate "C" not null,
     tenant  text collate "C" not null,
@@ -92,10 +93,20 @@ create table semel.outages (
     primary key (tool, tenant)
 );
 
+-- Probes and previews that hold, or wait for, a place under a concurrency limit.
+create table semel.lookups (
+    id     bigint primary key,
+    tool   text collate "C" not null,
+    tenant text collate "C" not null,
+    until  timestamptz not null
+) with (autovacuum_vacuum_scale_factor = 0.01);
+create index lookups_by_tool on semel.lookups (tool);
+
 create table semel.paces (
     tool      text collate "C" not null,
     tenant    text collate "C" not null,
     next_at   timestamptz, -- when the rate allows the next call
     served_at timestamptz,
+    turn      text collate "C", -- the tenant that was served last
     primary key (tool, tenant)
 ) with (fillfactor = 20);

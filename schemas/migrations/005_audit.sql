@@ -59,4 +59,22 @@ begin atomic
     update semel.installation set epoch = epoch + 1;
 end;
 -- +goose StatementEnd
-revoke all on function semel.note from public;
+
+-- What the journal keeps of a token. Its digest is digested again, with this database's salt.
+create function semel.token_record(k semel.tokens) returns json
+language sql stable
+return json_build_object('id', k.id, 'subject', k.subject, 'role', k.role, 'tenant', k.tenant, 'all_tenants', k.all_tenants, 'tools', k.tools,
+    'expires_at', k.expires_at at time zone 'UTC', 'revoked', k.revoked_at is not null, 'replaced', k.replaced_at is not null,
+    'digest', left(encode(sha256(semel.salt() || k.hash), 'hex'), 32));
+
+-- The token, tool or policy whose state an entry gives, if it gives one.
+create function semel.journal_subject(j semel.journal) returns text
+language sql immutable
+return case when starts_with(j.type, 'token_') then 'token ' || (j.detail ->> 'id')
+            when j.type in ('tool_published', 'tool_retired') then 'tool ' || (j.detail ->> 'tool')
+            when j.type = 'policy_published' then 'policy' end;
+
+select semel.note('token_created', 'semel', tenant, semel.token_record(k)) from semel.tokens k;
+select semel.note(case when retired then 'tool_retired' else 'tool_published' end, 'semel', null,
+                  json_build_object('tool', name, 'tool_version', version)) from semel.tools;
+revoke all on all functions in schema semel from public;

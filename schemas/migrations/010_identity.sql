@@ -183,7 +183,11 @@ begin
            case when i.fingerprint is null then i.args else (select s.args from semel.secrets s where s.intent = i.seq) end as whole
     into first from semel.intents i where i.seq = mismatch.intent;
     if first.whole is not null then
-        return semel.differences(semel.comparable(first.whole::jsonb, first.identity), semel.comparable(args::jsonb, first.identity));
+        -- The names inside a sensitive argument may be sensitive too.
+        return (select array_agg(distinct coalesce(
+                    (select min(part ->> 'name') from jsonb_array_elements(first.identity -> 'sensitive') part where starts_with(path, (part ->> 'name') || '.')),
+                    path) collate "C")
+                from unnest(semel.differences(semel.comparable(first.whole::jsonb, first.identity), semel.comparable(args::jsonb, first.identity))) path);
     elsif first.fingerprint = semel.fingerprint(first.id, args, first.identity) then
         return null;
     elsif first.args is null then
