@@ -22,3 +22,6 @@ tools:
     probe: # GET by default, with the tool's headers on the same host
       after: 30s # 200 is present, 404 absent
       http: {url: "https://pay.example/refunds/{provider_key}"}
+    policy:
+      - {name: large, when: args.amount > 50000, then: approve}
+    limits: {concurrency: 20, per_tenant: {rate: 50/s}}

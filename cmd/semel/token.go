@@ -79,9 +79,9 @@ func createTokenCommand(c *client) *cobra.Command {
 }
 
 // moment reads a date, a time, or a duration that counts from now in the given direction.
-func moment(text string, direction time.Duration) (time.Time, error) {
+func moment(text string, direction int64) (time.Time, error) {
 	if d, err := payload.Duration(text); err == nil {
-		return time.Now().Add(direction * d), nil
+		return time.Now().Add(time.Duration(direction * int64(d))), nil
 	}
 	for _, layout := range []string{time.RFC3339, time.DateOnly} {
 		if at, err := time.Parse(layout, text); err == nil {

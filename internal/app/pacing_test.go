@@ -94,7 +94,7 @@ tools:
 	// A slow machine only makes calls later, so these bounds cannot fail by chance.
 	ofTenant := map[string]int{}
 	for i, at := range m.arrivals {
-		earliest := max(time.Duration(i)*50, time.Duration(ofTenant[m.arrivedURI[i]])*100)*time.Millisecond - 25*time.Millisecond
+		earliest := time.Duration(max(i*50, ofTenant[m.arrivedURI[i]]*100)-25) * time.Millisecond
 		if ofTenant[m.arrivedURI[i]]++; at.Sub(began) < earliest {
 			t.Fatalf("call %d (%s) came after %s; the limits allow it after %s", i+1, m.arrivedURI[i], at.Sub(began), earliest)
 		}

@@ -147,11 +147,10 @@ func (w *world) token(subject, grant string) (Client, string) {
 	return Client{T: w.t, URL: w.URL, Token: created.Secret}, created.ID
 }
 
-func (w *world) do(method, path, body string) Answer {
+func (w *world) do(method, path, body string) {
 	w.t.Helper()
 	answer := Must(w.Try(method, path, body))(w.t)
 	Equal(w.t, answer.Raw, answer.HTTP, 200)
-	return answer
 }
 
 // enqueue submits through SQL, where no door checks anything first.

@@ -35,10 +35,10 @@ func (g *Gate) Screen(request *schemas.Request, args []byte) (s handoff.Screenin
 	if s.Refusal, _ = errors.AsType[*schemas.Error](err); s.Refusal != nil || request.DryRun {
 		return s
 	}
-	switch decision := decide(t, request, args); {
-	case decision.Verdict == schemas.Deny:
+	switch decision := decide(t, request, args); decision.Verdict {
+	case schemas.Deny:
 		s.Refusal, s.Denial = &schemas.Error{Code: schemas.CodeDenied, Message: policy.Refusal(&decision)}, &decision
-	case decision.Verdict == schemas.Approve:
+	case schemas.Approve:
 		// An approval is bound to where the call goes, which a process without the tool's variables cannot tell.
 		s.Ask = t.Unavailable == "" || t.Spec.Protocol() == schemas.ProtocolGo
 	}
