@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -22,6 +23,7 @@ import (
 	"github.com/semel-dev/semel/internal/auth"
 	"github.com/semel-dev/semel/internal/catalog"
 	"github.com/semel-dev/semel/internal/config"
+	"github.com/semel-dev/semel/internal/console"
 	"github.com/semel-dev/semel/internal/doctor"
 	"github.com/semel-dev/semel/internal/embedded"
 	"github.com/semel-dev/semel/internal/expr"
@@ -31,6 +33,7 @@ import (
 	"github.com/semel-dev/semel/internal/metrics"
 	"github.com/semel-dev/semel/internal/node"
 	"github.com/semel-dev/semel/internal/service"
+	"github.com/semel-dev/semel/internal/triage"
 )
 
 // Roles are the parts that a server can run.
@@ -172,6 +175,10 @@ func (a *App) serve(ctx context.Context, o *Options, listener net.Listener, keys
 		guard := httpapi.Mount(mux, operations, o.Log)
 		mux.Handle("/mcp", guard(mcpdoor.Handler(o.Log)))
 		a2adoor.Mount(mux, guard, o.Log)
+		console.Mount(mux, operations, o.Log)
+		var sampling sync.WaitGroup
+		sampling.Go(func() { triage.Record(a.stopping, a.pool, o.Log) })
+		a.closers = append(a.closers, sampling.Wait)
 	}
 	a.server = &http.Server{
 		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
