@@ -129,7 +129,7 @@ for (const [look, options] of Object.entries(looks)) {
 
 test("an unknown refund goes from an alert's link to its resolution, by keyboard alone", async (t) => {
   const page = await open(t, "/console/inbox?tool=refund", { permissions: ["clipboard-read", "clipboard-write"] });
-  const card = page.getByRole("article").first();
+  const card = page.getByRole("article", { name: "refund-4471" });
   assert.match(await card.innerText(), /^refund-4471\n.*"amount": 4000.*Could not tell.*1 intent waits behind its lock invoice:4471: credit-4471.*with the same invoice/s);
   assert.match(await card.innerText(), /"card": "\*\*\*"/);
 

@@ -136,7 +136,7 @@ func draw(title, about string, points []triage.Point, from, to time.Time, s scal
 		end := func() {
 			if len(run) > 0 {
 				corners := strings.Join(run, " ")
-				drawn.Line += "M" + corners + "h0"
+				drawn.Line += "M" + corners
 				drawn.Area += fmt.Sprintf("M%.1f,%g %s %.1f,%gZ", left, chartHeight, corners, right, chartHeight)
 			}
 			run = nil
@@ -147,10 +147,12 @@ func draw(title, about string, points []triage.Point, from, to time.Time, s scal
 				end()
 			}
 			if value, known := m.read(p); known {
+				y := chartHeight * (1 - value/top)
 				if right, drawn.Latest = x(p.At), s.word(value); run == nil {
-					left = right
+					left = x(p.At.Add(-p.Span))
+					run = append(run, fmt.Sprintf("%.1f,%.1f", left, y))
 				}
-				run = append(run, fmt.Sprintf("%.1f,%.1f", right, chartHeight*(1-value/top)))
+				run = append(run, fmt.Sprintf("%.1f,%.1f", right, y))
 			}
 		}
 		end()

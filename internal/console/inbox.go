@@ -74,7 +74,9 @@ type inboxPage struct {
 	Groups   []group
 	Unlisted int64
 	Chosen   group
-	Cards    []card
+	// Gone says that nothing matches the address, so that Chosen is another group.
+	Gone  bool
+	Cards []card
 	// First and Last number the cards within their group.
 	First, Last    int64
 	Previous, Next string
@@ -96,6 +98,7 @@ func (v *visit) showInbox(f frame, d draft) error {
 	place := v.pick(groups)
 	if place < 0 {
 		place, p.Draft = 0, draft{} // it was meant for a group that has gone
+		p.Gone = true
 	}
 	p.Groups, p.Chosen = listed(groups, p.Tenant, maxGroups), listed(groups[place:], p.Tenant, 1)[0]
 	if p.Unlisted = int64(len(groups) - len(p.Groups)); place < len(p.Groups) {

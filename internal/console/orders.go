@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,11 +35,14 @@ type card struct {
 	triage.Case
 	Can   service.Powers
 	Draft draft
+	// SomeTools says that the token lacks tools, whose intents may also wait for the lock.
+	SomeTools bool
 }
 
 func (v *visit) card(c triage.Case, d draft) card {
-	_, can := v.session.Holder()
-	return card{c, can, d}
+	who, can := v.session.Holder()
+	c.Verdicts = slices.CompactFunc(c.Verdicts, func(a, b schemas.Event) bool { return a.Verdict == b.Verdict && a.Message == b.Message })
+	return card{c, can, d, who.Tools != nil}
 }
 
 // done words what each order did.

@@ -94,9 +94,10 @@ func (v *visit) overview() error {
 		p.tile("Running", "", link("intents", "state", string(schemas.Running)), "running"),
 	}
 	if status.Totals != nil {
-		for _, name := range []string{"accepted", "committed", "duplicates", "failed", "canceled", "unknown"} {
+		for _, name := range []string{"accepted", "committed", "duplicates", "failed", "canceled"} {
 			p.Totals = append(p.Totals, total{capital(name), status.Totals[name]})
 		}
+		p.Totals = append(p.Totals, total{"Became unknown", status.Totals["unknown"]})
 	}
 	return show(v, "overview", frame{Title: "Overview", Section: "overview", Live: true}, p)
 }

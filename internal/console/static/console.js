@@ -80,7 +80,7 @@ function goLive(live) {
 
   byId("live-switch").addEventListener("click", ({ target }) => {
     paused = !paused;
-    target.textContent = paused ? "Resume" : "Pause";
+    target.textContent = paused ? "Resume updates" : "Pause updates";
     say(paused ? "Paused" : "Live");
   });
   live.hidden = false;
