@@ -132,9 +132,13 @@ func (f *Filter) candidates(where string) (string, error) {
 		return `select semel.find_key(@tenant, @key)`, nil
 	case f.Workflow != "":
 		return `select seq from semel.intents where workflow = @workflow`, nil
-	case f.Tenant != "" && (f.State == "" || f.State == schemas.Committed):
-		return `select seq from semel.tools t, lateral (
-			select seq from semel.ledger where tenant = @tenant and tool = t.name and seq < @before and ` + where + `
+	case (f.Tenant != "" || f.Tool != "" || f.Tools != nil) && (f.State == "" || f.State == schemas.Committed):
+		tenants := `(select @tenant::text)`
+		if f.Tenant == "" {
+			tenants = `semel.tenants()`
+		}
+		return `select seq from ` + tenants + ` k (name), semel.tools t, lateral (
+			select seq from semel.ledger where tenant = k.name collate "C" and tool = t.name and seq < @before and ` + where + `
 			order by seq desc limit @limit) newest
 			where @tool in ('', t.name) and (semel.bare(t.name) = any (@tools::text[])) is not false`, nil
 	default:
