@@ -233,7 +233,7 @@ func TestAWholeGroupIsSettledOnlyAsItWasSeen(t *testing.T) {
 	for i := range 11 {
 		add(fmt.Sprint("n", i), "choke")
 	}
-	Contains(t, b.get("inbox").Text, "1–10 of 11", "n9")
+	Contains(t, b.get("inbox").Text, "1–10 of 11", "n9", "11 of these calls could still land")
 	Contains(t, b.get("inbox?page=99").Text, "11–11 of 11", "n10")
 	settle := func(members, outcome, expect string) string {
 		return b.post("inbox?tool=note", "verb", "resolve", "members", members, "outcome", outcome, "reason", "the log has none", "expect", expect).Text
@@ -331,7 +331,11 @@ func TestTheConsoleShowsNoOtherTenantOrTool(t *testing.T) {
 	for _, key := range []string{"shared", "+shared+", mine.ProviderKey} {
 		Equal(t, key, b.get("intents?key="+key).location(), "intents/"+mine.ID)
 	}
-	Contains(t, admin.get("intents?key=shared").HTML, mine.ID, theirs.ID)
+	for _, query := range []string{"key=shared", "tool=refund", "workflow=flow&state=unknown"} {
+		found := admin.get("intents?" + query).HTML
+		Contains(t, found, mine.ID, theirs.ID)
+		lacks(t, found, otherTool.ID)
+	}
 	for _, query := range []string{"key=%00", "tool=%ff", "state=done", "cursor=!", "key=" + strings.Repeat("k", 256)} {
 		Equal(t, query, admin.get("intents?"+query).Status, http.StatusBadRequest)
 	}
@@ -373,4 +377,17 @@ func TestTheHistoryFollowsADeadRelayForEachTenant(t *testing.T) {
 	w.exec(`update semel.samples set at = at - interval '7h'`)
 	history(triage.View{})
 	Equal(t, "old samples", w.count("semel.samples where at < now() - interval '1h'"), 0)
+}
+
+func TestADatabaseErrorSignsNobodyOutAndShowsNoDetail(t *testing.T) {
+	w := newWorld(t, consoleTools, Succeed)
+	w.start("api")
+	b := signIn(t, w.Client)
+	w.exec(`alter table semel.sign_ins rename to away`)
+	page := b.get("inbox")
+	Equal(t, "the status", page.Status, http.StatusServiceUnavailable)
+	lacks(t, page.HTML+page.Header.Get("Set-Cookie"), "sign_ins", "semel_console")
+	Contains(t, b.post("tools", "verb", "pause").Text, "may or may not have been done")
+	w.exec(`alter table semel.away rename to sign_ins`)
+	Contains(t, b.get("inbox").Text, "Nothing needs a person")
 }

@@ -31,7 +31,9 @@ type Group struct {
 	IDs []string
 	// Escalated counts those that only a person can move, and Blocked the intents behind their locks.
 	Escalated, Blocked int64
-	Since              time.Time
+	// Landing counts those whose call could still act.
+	Landing int64
+	Since   time.Time
 }
 
 // Members is a digest that changes when an intent joins the group or leaves it.
@@ -42,10 +44,10 @@ func (g Group) Members() string {
 // entry is an intent in the inbox.
 type entry struct {
 	Kind
-	ID        string
-	Escalated bool
-	Blocked   int64
-	Since     time.Time
+	ID                 string
+	Escalated, Landing bool
+	Blocked            int64
+	Since              time.Time
 }
 
 // The fragments below read an outbox row o, and its last transition t.
@@ -70,6 +72,7 @@ select o.state::text, semel.bare(o.tool),
 	case when o.state = 'unknown' then rtrim(split_part(failure, '"', 4) || ' ' || left(split_part(failure, ',"status":', 2), 3))
 		else coalesce(t.memory -> 'approval' ->> 'reason', '') end,
 	i.id, o.state <> 'unknown' or coalesce(t.memory ? 'escalated', false),
+	coalesce((t.memory ->> 'absent_after')::timestamptz > now(), false),
 	case when o.turn is null then 0 else (select count(*) from ` + behind + `) end, ` + waitingSince + `
 from semel.outbox o,
 	lateral (select id from semel.intents where seq = o.seq and ` + hasTenant("tenant") + ` offset 0) i, ` + lastStep + `,
@@ -79,7 +82,7 @@ where ` + needsPerson + ` and ` + hasTool("o.tool")
 // Groups returns everything that is unknown or awaits approval, the most urgent first.
 func (v View) Groups(ctx context.Context) ([]Group, error) {
 	entries, err := pg.Query(ctx, v.Pool, func(row pgx.CollectableRow) (e entry, err error) {
-		err = row.Scan((*string)(&e.State), &e.Tool, &e.Cause, &e.ID, &e.Escalated, &e.Blocked, &e.Since)
+		err = row.Scan((*string)(&e.State), &e.Tool, &e.Cause, &e.ID, &e.Escalated, &e.Landing, &e.Blocked, &e.Since)
 		return e, err
 	}, entriesSQL, v.args(pgx.NamedArgs{}))
 	if err != nil {
@@ -99,6 +102,9 @@ func (v View) Groups(ctx context.Context) ([]Group, error) {
 		g := &groups[place]
 		if g.IDs, g.Blocked = append(g.IDs, e.ID), g.Blocked+e.Blocked; e.Escalated {
 			g.Escalated++
+		}
+		if e.Landing {
+			g.Landing++
 		}
 		if e.Since.Before(g.Since) {
 			g.Since = e.Since

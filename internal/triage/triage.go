@@ -31,16 +31,11 @@ func hasTool(column string) string {
 	return `(@tools::text[] is null or semel.bare(` + column + `) = any (@tools))`
 }
 
-// TenantsOf returns up to limit tenants that know a key. It steps through an index
-// from one tenant to the next, since keys are stored only as digests with their tenant.
+// TenantsOf returns up to limit tenants that know a key. It asks each in turn, since
+// a key is indexed only as a digest with its tenant.
 func (v View) TenantsOf(ctx context.Context, key string, limit int) ([]string, error) {
 	tenants, err := pg.Query(ctx, v.Pool, pgx.RowTo[string], `
-		with recursive known (tenant) as (
-			select min(tenant) from semel.intents
-			union all
-			select (select min(tenant) from semel.intents i where i.tenant > k.tenant) from known k where k.tenant is not null
-		)
-		select tenant from known where `+hasTenant("tenant")+` and semel.find_key(tenant, @key) is not null limit @limit`,
+		select tenant from semel.tenants() tenant where `+hasTenant("tenant")+` and semel.find_key(tenant, @key) is not null limit @limit`,
 		v.args(pgx.NamedArgs{"key": key, "limit": limit}))
 	if err != nil {
 		return nil, fmt.Errorf("find a key's tenants: %w", err)

@@ -75,7 +75,7 @@ function goLive(live) {
     const began = performance.now();
     if (!paused && !document.hidden) await refresh().catch(() => say("Out of date"));
     // A server that is slow to answer is asked less often.
-    if (!live.hidden) setTimeout(tick, Math.max(every, 5 * (performance.now() - began)));
+    if (!live.hidden) setTimeout(tick, Math.max(every, 10 * (performance.now() - began)));
   }
 
   byId("live-switch").addEventListener("click", ({ target }) => {
