@@ -20,7 +20,7 @@ linters:
             - {pkg: github.com/nats-io, desc: a client needs only Postgres}
             - {pkg: github.com/semel-dev/semel/internal/catalog, desc: a client needs only Postgres}
         doors-hold-no-sql:
-          files: ["**/internal/httpapi/*.go", "**/internal/*door/*.go"]
+          files: ["**/internal/httpapi/*.go", "**/internal/*door/*.go", "**/internal/console/*.go"]
           deny:
             - {pkg: github.com/jackc, desc: doors call internal/service}
             - {pkg: github.com/semel-dev/semel/internal/rules, desc: doors call internal/service}
