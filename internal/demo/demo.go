@@ -61,9 +61,10 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	fmt.Fprintf(o.Out, `
-Still serving; Ctrl-C stops it and removes its data. Try:
+Still serving; Ctrl-C stops it and removes its data. The console is at %[1]s/console/
+and its token is in %[2]s. Try:
 
-  curl '%s/v1/intents?wait=10s' -H "Authorization: Bearer $(cat %s)" \
+  curl '%[1]s/v1/intents?wait=10s' -H "Authorization: Bearer $(cat %[2]s)" \
     -d '{"tool": "refund", "key": "refund-3003", "args": {"invoice": "3003", "amount": 25}}'
   curl %s/refunds   # what the provider paid
   psql "$(cat %s)" -c 'select key, state, attempts from semel.ledger'
