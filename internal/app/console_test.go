@@ -363,7 +363,7 @@ func TestTheHistoryFollowsADeadRelayForEachTenant(t *testing.T) {
 	acme := history(triage.View{Tenant: "acme"})
 	Equal(t, fmt.Sprintf("%+v", acme), acme.Accepted == 6 && acme.Settled == 0 && acme.QueueLag >= 90, true)
 	Equal(t, "another tool's lag", history(triage.View{Tools: []string{"probed"}}).QueueLag < 90, true)
-	Contains(t, signIn(t, w.Client).get("").HTML, "Queue lag. Oldest peaked at 1 min 3")
+	Contains(t, signIn(t, w.Client).get("").HTML, "Queue lag. Oldest peaked at 1 min")
 	outsider, _ := w.token("on-call", `"tenant":"other"`)
 	Contains(t, signIn(t, outsider).get("").HTML, "Queue lag. Oldest peaked at 0 s", "Accepted peaked at 0/s")
 

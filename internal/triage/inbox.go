@@ -66,17 +66,15 @@ const (
 var behind = `semel.outbox w where w.lock_id = o.lock_id and w.turn is not null and o.turn is not null and w.seq <> o.seq
 	and o.state <> 'pending' and ` + hasTool("w.tool")
 
-// The error is read as text: Postgres's JSON operators refuse a provider's body that holds \u0000.
 var entriesSQL = `
 select o.state::text, semel.bare(o.tool),
-	case when o.state = 'unknown' then rtrim(split_part(failure, '"', 4) || ' ' || left(split_part(failure, ',"status":', 2), 3))
+	case when o.state = 'unknown' then concat_ws(' ', t.error ->> 'code', t.error ->> 'status')
 		else coalesce(t.memory -> 'approval' ->> 'reason', '') end,
 	i.id, o.state <> 'unknown' or coalesce(t.memory ? 'escalated', false),
 	coalesce((t.memory ->> 'absent_after')::timestamptz > now(), false),
 	case when o.turn is null then 0 else (select count(*) from ` + behind + `) end, ` + waitingSince + `
 from semel.outbox o,
-	lateral (select id from semel.intents where seq = o.seq and ` + hasTenant("tenant") + ` offset 0) i, ` + lastStep + `,
-	lateral (select split_part(coalesce(t.error::text, ''), ',"body":', 1) offset 0) f (failure)
+	lateral (select id from semel.intents where seq = o.seq and ` + hasTenant("tenant") + ` offset 0) i, ` + lastStep + `
 where ` + needsPerson + ` and ` + hasTool("o.tool")
 
 // Groups returns everything that is unknown or awaits approval, the most urgent first.
