@@ -391,3 +391,25 @@ func TestADatabaseErrorSignsNobodyOutAndShowsNoDetail(t *testing.T) {
 	w.exec(`alter table semel.away rename to sign_ins`)
 	Contains(t, b.get("inbox").Text, "Nothing needs a person")
 }
+
+func TestTheConsoleShowsCountsAndWhatRetentionLeft(t *testing.T) {
+	w := serving(t, `
+tools:
+  brief: {http: &provider {url: "${PROVIDER}/refunds"}, keep: {payloads: 1ms}}
+  create: {http: *provider, undo: {tool: delete}}
+  delete: {http: *provider, approvals: 1, preview: {http: *provider, count: body.refund * 0 + 4200, exact: true}}`, asAsked)
+	b := signIn(t, w.Client)
+	for _, in := range []Answer{w.Run("brief", "done", `{}`, schemas.Committed), w.Run("brief", "failed", `{"do":"decline"}`, schemas.Failed)} {
+		Eventually(t, "retention", func() bool { return w.Get("/v1/intents/" + in.ID).ResultExpired })
+		page := b.get("intents/" + in.ID)
+		Contains(t, page.Text, "Retention has removed", " once")
+		lacks(t, page.Text, "Run it again")
+	}
+	created := w.Run("create", "k", `{"long":"`+strings.Repeat("x", 3000)+`","last":"argument"}`, schemas.Committed)
+	Equal(t, "a count that is no number", b.order(created.ID, "undo", "expect", "many").field("expect"), "many")
+	undo := b.order(created.ID, "undo", "expect", "4,200").location()
+	Eventually(t, "the request for approval", func() bool { return w.inState(schemas.AwaitingApproval) == 1 })
+	Contains(t, b.get("inbox").Text, "It would affect 4,200.", "This is only the beginning", "Read them whole")
+	Contains(t, b.get(undo).Text, `"last": "argument"`, "the preview counted 4,200")
+	Contains(t, b.get("intents/"+created.ID).Text, "Ran once, undo requested.")
+}
