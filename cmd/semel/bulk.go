@@ -15,12 +15,12 @@ import (
 // bulk is a command that takes ids, or else filters.
 type bulk struct {
 	order
-	verb         schemas.Verb
-	client       *client
-	where        *selection
-	file, result string
-	dryRun       bool
-	expect       int64
+	verb                    schemas.Verb
+	client                  *client
+	where                   *selection
+	file, separator, result string
+	dryRun                  bool
+	expect                  int64
 }
 
 func bulkCommands() []*cobra.Command {
@@ -35,6 +35,7 @@ func bulkCommands() []*cobra.Command {
 	flags.StringVar((*string)(&b.Outcome), "outcome", "", "committed or failed; for an intent that you name, also retry")
 	flags.StringVar(&b.result, "result", "", "with committed, the JSON that duplicates get")
 	flags.StringVar(&b.file, "file", "", "a CSV file with the columns outcome, and id, provider_key or key; perhaps also reason, result and tenant")
+	flags.StringVar(&b.separator, "separator", ",", `between the file's columns: ",", ";" or tab`)
 	resolve.MarkFlagsOneRequired("outcome", "file")
 	resolve.MarkFlagsMutuallyExclusive("outcome", "file")
 	_ = resolve.RegisterFlagCompletionFunc("outcome", cobra.FixedCompletions([]string{"committed", "failed", "retry"}, cobra.ShellCompDirectiveNoFileComp))
@@ -87,7 +88,7 @@ func (b *bulk) run(cmd *cobra.Command, names []string) error {
 		err  error
 	)
 	if b.file != "" {
-		if file, err = readOutcomes(b.file); err != nil {
+		if file, err = readOutcomes(b.file, b.separator); err != nil {
 			return err
 		} else if request.Outcomes = file.settlements; file.blank > 0 {
 			fmt.Fprintf(cmd.ErrOrStderr(), "%d line(s) have no outcome, and are left alone.\n", file.blank)

@@ -58,6 +58,7 @@ tools:
 	Contains(t, outputOf(t, set, 0)+s.semel(0, "credential", "list", "acme"), "PAY")
 	Contains(t, s.semel(0, "__complete", "pause", ""), "payout\nrefund")
 	Contains(t, s.semel(1, "get", "nothing"), "no intent has the id or key")
+	Contains(t, s.semel(2, "token", "lst"), "unknown command")
 	Contains(t, s.semel(2, "list", "--stat", "x"), "unknown flag")
 	Contains(t, s.semel(2, "cancel", "--tool", "refund"), "--dry-run", "--expect")
 	Equal(t, "stop", s.signal(syscall.SIGTERM), nil)
@@ -120,7 +121,7 @@ func TestFourThousandUnknownsAreClearedInAFewCommands(t *testing.T) {
 	Contains(t, sheet, ",'=k1,")
 	sheet = "\ufeff" + strings.ReplaceAll(strings.ReplaceAll(sheet, ",,,", ", Retry ,,"), "\n", "\r\n")
 	Contains(t, s.semel(1, "resolve", "--file", s.write("bad.csv", strings.ReplaceAll(sheet[:100], ",", ";"))), "bad.csv:1", "semicolons")
-	Contains(t, s.semel(1, "resolve", "--file", s.write("bad.csv", "key,outcome\n=k1,failed\n=k1,committed\nnone,failed\n=k0,committed\n"), "--reason", "r"),
+	Contains(t, s.semel(1, "resolve", "--file", s.write("bad.csv", "Key;Outcome\r=k1;failed\r=k1;committed\rnone;failed\r=k0;committed\r"), "--reason", "r", "--separator", ";"),
 		"bad.csv:2: =k1: the list gives this intent two outcomes", "bad.csv:4: none: there is no such intent", "0 done, 1 already so, 3 refused")
 	Contains(t, s.semel(0, "resolve", "--file", s.write("outcomes.csv", sheet), "--reason", "not in the export"), "1950 matched: 1950 done")
 	Eventually(t, "the rest", func() bool { return s.count(schemas.Committed) == 3950 })

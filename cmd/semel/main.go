@@ -62,7 +62,9 @@ func run() int {
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
-			cmd.GroupID = group.title
+			if cmd.GroupID = group.title; !cmd.Runnable() {
+				cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // so that a misspelt subcommand fails
+			}
 			root.AddCommand(cmd)
 		}
 	}

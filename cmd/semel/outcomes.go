@@ -24,7 +24,7 @@ type outcomes struct {
 }
 
 // readOutcomes refuses the whole file for one line that it cannot read. Columns that it does not know are ignored.
-func readOutcomes(name string) (file outcomes, err error) {
+func readOutcomes(name, separator string) (file outcomes, err error) {
 	text, err := readText(name, schemas.MaxBatchBytes)
 	if err != nil {
 		return file, err
@@ -33,15 +33,18 @@ func readOutcomes(name string) (file outcomes, err error) {
 	} else if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return file, fmt.Errorf("%s is not UTF-8; save it as CSV UTF-8", name)
 	}
-	rows := csv.NewReader(bytes.NewReader(text))
-	rows.FieldsPerRecord, rows.TrimLeadingSpace = -1, true
+	rows := csv.NewReader(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))))
+	if rows.Comma = map[string]rune{",": ',', ";": ';', "tab": '\t'}[separator]; rows.Comma == 0 {
+		return file, usage(`--separator must be ",", ";" or tab`)
+	}
+	rows.FieldsPerRecord, rows.TrimLeadingSpace = -1, rows.Comma != '\t'
 	var header []string
 	for {
 		row, err := rows.Read()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return file, fmt.Errorf("%s: %w; columns are separated by commas, and a value with a comma or a quote is quoted", name, err)
+			return file, fmt.Errorf("%s: %w; quote a value that holds a quote, and check --separator", name, err)
 		}
 		for i := range row {
 			row[i] = strings.TrimSpace(row[i])
@@ -72,14 +75,14 @@ func readHeader(row []string) (header []string, err error) {
 	}
 	has := func(name string) bool { return slices.Contains(header, name) }
 	if !has("outcome") || !has("id") && !has("provider_key") && !has("key") {
-		return nil, errors.New("the first line must name the columns, separated by commas (not semicolons or tabs): outcome, and id, provider_key or key")
+		return nil, errors.New("the first line must name the columns: outcome, and id, provider_key or key. If semicolons or tabs are between them, give --separator")
 	}
 	return header, nil
 }
 
 func (file *outcomes) add(header, row []string, line int) error {
 	if len(row) > len(header) && strings.Join(row[len(header):], "") != "" {
-		return errors.New("the line has more values than there are columns; put quotes around a value with a comma")
+		return errors.New("the line has more values than there are columns; put quotes around a value that holds the separator")
 	}
 	value := func(column string) string {
 		if i := slices.Index(header, column); i >= 0 && i < len(row) {
