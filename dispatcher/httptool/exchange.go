@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -122,9 +123,14 @@ func Describe(err error) string {
 		return "the tool's timeout passed"
 	case errors.Is(err, context.Canceled):
 		return "the worker was shutting down"
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed):
 		return errDropped.Error()
-	default:
-		return fmt.Sprint(err)
 	}
+	// Tenants read these, so the addresses go too.
+	if _, lookup := errors.AsType[*net.DNSError](err); lookup {
+		return "the provider's host could not be looked up"
+	} else if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err
+	}
+	return fmt.Sprint(err)
 }
