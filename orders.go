@@ -11,11 +11,15 @@ import (
 // Order says, for the timeline, who asks for a change and why.
 type Order struct {
 	Subject, Reason string
+	// Revision, if set, is the one that was looked at. The order is refused if there has been an attempt since.
+	Revision int32
 	// Args are the intent's own arguments. Retry and Undo need them once sensitive ones have been erased.
 	Args json.RawMessage
 }
 
-func (o Order) given() rules.Order { return rules.Order{Subject: o.Subject, Reason: o.Reason} }
+func (o Order) given() rules.Order {
+	return rules.Order{Subject: o.Subject, Reason: o.Reason, Seen: o.Revision}
+}
 
 // Cancel stops an intent that is not running. If an earlier attempt may have acted,
 // the intent becomes unknown instead of canceled, and is not sent again.

@@ -210,11 +210,11 @@ test("the overview has history, stays live, says when it is not, and ends with i
 test("another site can neither send a form nor read the cookie", async (t) => {
   const page = await open(t, "/");
   assert.equal(await page.evaluate(() => document.cookie), "");
-  const { revision, attempts } = await reaches("refund-4533", "unknown");
+  const { revision } = await reaches("refund-4533", "unknown");
   // Another port is the same site to SameSite, so the cookie goes along.
   const other = await listen((_, __, response) =>
     response.writeHead(200, { "Content-Type": "text/html" }).end(`<form method=post action="${semel.url}/console/intents/${ids["refund-4533"]}">
-      <input name=verb value=resolve><input name=outcome value=retry><input name=reason value=x><input name=seen value="${revision} ${attempts}"><button>Go</button>`));
+      <input name=verb value=resolve><input name=outcome value=retry><input name=reason value=x><input name=seen value="${revision}"><button>Go</button>`));
   t.after(other.close);
   await page.goto(other.url);
   await page.getByRole("button").click();

@@ -84,7 +84,7 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 		"error": payload.Message(string(f.Error)), "since": f.Since, "until": f.Until,
 	}
 	where := "true"
-	for _, field := range [][2]string{{"tenant", f.Tenant}, {"tool", f.Tool}, {"workflow", f.Workflow}, {"state", string(f.State)}} {
+	for _, field := range [][2]string{{"tenant", f.Tenant}, {"workflow", f.Workflow}, {"state", string(f.State)}} {
 		if err = errors.Join(err, payload.CheckText(field[0], field[1], schemas.MaxNameLength)); field[1] != "" {
 			where += fmt.Sprintf(" and %s::text = @%[1]s", field[0])
 		}
@@ -93,14 +93,14 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 		given     bool
 		condition string
 	}{
-		{f.Tools != nil, "semel.bare(tool) = any (@tools::text[])"}, {f.Error != "", "error ->> 'code' = @error"},
+		{f.Tool != "", "@tool in (tool, semel.bare(tool))"}, {f.Tools != nil, "semel.bare(tool) = any (@tools::text[])"}, {f.Error != "", "error ->> 'code' = @error"},
 		{!f.Since.IsZero(), "created_at >= @since::timestamptz"}, {!f.Until.IsZero(), "created_at < @until::timestamptz"},
 	} {
 		if c.given {
 			where += " and " + c.condition
 		}
 	}
-	if err = errors.Join(err, payload.CheckText("key", f.Key, schemas.MaxNameLength)); err != nil {
+	if err = errors.Join(err, payload.CheckText("tool", f.Tool, schemas.MaxNameLength), payload.CheckText("key", f.Key, schemas.MaxNameLength)); err != nil {
 		return "", nil, err
 	}
 	candidates, err := f.candidates(where)
@@ -108,9 +108,22 @@ func (f *Filter) query() (string, pgx.NamedArgs, error) {
 		return "", nil, err
 	}
 	return `select ` + record.Columns + `
-		from (select distinct candidate from (` + candidates + `) c (candidate) where candidate < @before order by 1 desc) c,
+		from (select distinct candidate from (` + candidates + `) c (candidate) where candidate ` + f.span() + ` order by 1 desc) c,
 			lateral (select * from semel.ledger where seq = candidate and ` + where + ` offset 0) l
 		order by candidate desc limit @limit`, args, nil
+}
+
+// span bounds a sequence number, so that a short period does not cost a walk through the ledger.
+// Numbers follow the time of submission to within much less than the margin.
+func (f *Filter) span() string {
+	first, last := "0", "@before::bigint - 1"
+	if !f.Since.IsZero() {
+		first = "(select semel.first_since(@since::timestamptz - interval '1 minute'))"
+	}
+	if !f.Until.IsZero() {
+		last = "(select least(@before::bigint - 1, semel.first_since(@until::timestamptz + interval '1 minute')))"
+	}
+	return "between " + first + " and " + last
 }
 
 // candidates picks the narrowest index that holds every match.
@@ -138,9 +151,9 @@ func (f *Filter) candidates(where string) (string, error) {
 			tenants = `semel.tenants()`
 		}
 		return `select seq from ` + tenants + ` k (name), semel.tools t, lateral (
-			select seq from semel.ledger where tenant = k.name collate "C" and tool = t.name and seq < @before and ` + where + `
+			select seq from semel.ledger where tenant = k.name collate "C" and tool = t.name and seq ` + f.span() + ` and ` + where + `
 			order by seq desc limit @limit) newest
-			where @tool in ('', t.name) and (semel.bare(t.name) = any (@tools::text[])) is not false`, nil
+			where @tool in ('', t.name, semel.bare(t.name)) and (semel.bare(t.name) = any (@tools::text[])) is not false`, nil
 	default:
 		return byState, nil
 	}

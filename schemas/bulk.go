@@ -50,6 +50,7 @@ type Settlement struct {
 	ProviderKey string          `json:"provider_key,omitempty"`
 	Key         string          `json:"key,omitempty"`
 	Tenant      string          `json:"tenant,omitempty"`
+	Revision    int32           `json:"revision,omitzero" required:"false" doc:"The revision that was looked at. The outcome is refused if there has been an attempt since."`
 	Outcome     Resolution      `json:"outcome" enum:"committed,failed,retry"`
 	Reason      string          `json:"reason,omitempty" doc:"Defaults to the request's."`
 	Result      json.RawMessage `json:"result,omitzero" required:"false"`

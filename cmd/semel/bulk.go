@@ -32,9 +32,10 @@ func bulkCommands() []*cobra.Command {
   semel resolve --file outcomes.csv --reason "the provider's export"`)
 	flags := resolve.Flags()
 	b.reasonFlag(resolve)
+	b.revisionFlag(resolve)
 	flags.StringVar((*string)(&b.Outcome), "outcome", "", "committed or failed; for an intent that you name, also retry")
 	flags.StringVar(&b.result, "result", "", "with committed, the JSON that duplicates get")
-	flags.StringVar(&b.file, "file", "", "a CSV file with the columns outcome, and id, provider_key or key; perhaps also reason, result and tenant")
+	flags.StringVar(&b.file, "file", "", "a CSV file with the columns outcome, and id, provider_key or key; perhaps also revision, reason, result and tenant")
 	flags.StringVar(&b.separator, "separator", ",", `between the file's columns: ",", ";" or tab`)
 	resolve.MarkFlagsOneRequired("outcome", "file")
 	resolve.MarkFlagsMutuallyExclusive("outcome", "file")
@@ -43,6 +44,7 @@ func bulkCommands() []*cobra.Command {
 	retry, b := newBulk(schemas.VerbRetry, "Run failed intents again; with filters, only those that provably did nothing", "semel retry --tool refund --error expired --dry-run")
 	b.reasonFlag(retry)
 	b.argsFlag(retry)
+	b.revisionFlag(retry)
 
 	cancel, b := newBulk(schemas.VerbCancel, "Stop intents from being sent", "semel cancel --workflow run-17 --expect 40")
 	b.reasonFlag(cancel)
@@ -74,8 +76,8 @@ func (b *bulk) run(cmd *cobra.Command, names []string) error {
 		return usage("ids go with no filter, --file, --dry-run or --expect")
 	case len(names) > 0:
 		return b.each(cmd, names)
-	case b.Result != nil || b.Args != nil:
-		return usage("--result and --args-file are for an intent that you name")
+	case b.Result != nil || b.Args != nil || b.Revision != 0:
+		return usage("--result, --revision and --args-file are for an intent that you name")
 	case b.file == "" && !b.dryRun && !counted && b.verb != schemas.VerbProbe:
 		return usage("name the intents; or pick them with filters, see them with --dry-run, and then give their number as --expect")
 	}

@@ -186,3 +186,19 @@ func TestTheDoctorNamesWhatWeakensThePromises(t *testing.T) {
 	Contains(t, s.semel(1, "doctor"), "fsync is off", "alter system set fsync = on", "the standby is asynchronous", "a promise is at risk")
 	Equal(t, "stop", s.signal(syscall.SIGTERM), nil)
 }
+
+func TestAFileOfOutcomesThatIsRunAgainSendsNothingAgain(t *testing.T) {
+	s := newSite(t, Script(Status(402), Status(409)), "")
+	in := s.Run("refund", "k", `{}`, schemas.Failed)
+	s.semel(0, "retry", "k", "--revision", fmt.Sprint(in.Revision))
+	s.Await(in.ID, schemas.Unknown)
+	Contains(t, s.semel(1, "resolve", "--reason", "r", "--file", s.write("a.csv", "provider_key,outcome\n"+in.ProviderKey+",retry")), "another provider key")
+
+	listed := s.write("b.csv", strings.Replace(s.semel(0, "list", "--state", "unknown", "--csv"), ",,,", ",retry,r,", 1))
+	s.semel(0, "resolve", "--file", listed)
+	s.Until(in.ID, "unknown again", func(a Answer) bool { return a.State == schemas.Unknown && a.Attempts == 3 })
+	Contains(t, s.semel(1, "resolve", "--file", listed), "has changed since you looked")
+	Contains(t, s.semel(1, "resolve", "--file", s.write("c.csv", "key,outcome,reason\nk,retry,r")), "give its revision")
+	Contains(t, s.semel(1, "resolve", "k", "--outcome", "failed", "--reason", "r", "--revision", "3"), "has changed")
+	Equal(t, "calls", s.provider.Count(), 3)
+}

@@ -21,7 +21,7 @@ const (
 	exitUsage       = 2
 	exitUndone      = 3 // the intent that was waited for failed, or was canceled
 	exitUnsettled   = 4 // it is still unfinished, or unknown
-	exitUnreachable = 5 // the server gave no answer; the same command is safe to run again
+	exitUnreachable = 5 // the server gave no answer
 )
 
 // exit is an error with its own exit code.

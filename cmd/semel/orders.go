@@ -14,6 +14,7 @@ import (
 // order is the body of any order for one intent.
 type order struct {
 	Reason      string             `json:"reason,omitempty"`
+	Revision    int32              `json:"revision,omitzero"`
 	Outcome     schemas.Resolution `json:"outcome,omitempty"`
 	Result      json.RawMessage    `json:"result,omitzero"`
 	Args        json.RawMessage    `json:"args,omitzero"`
@@ -24,6 +25,10 @@ type order struct {
 
 func (o *order) reasonFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.Reason, "reason", "", "why, for the timeline")
+}
+
+func (o *order) revisionFlag(cmd *cobra.Command) {
+	cmd.Flags().Int32Var(&o.Revision, "revision", 0, "the revision that you looked at, which makes the command safe to run again")
 }
 
 // argsFlag takes a file, which keeps sensitive values out of the shell's history.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -46,10 +47,7 @@ func readOutcomes(name, separator string) (file outcomes, err error) {
 		} else if err != nil {
 			return file, fmt.Errorf("%s: %w; quote a value that holds a quote, and check --separator", name, err)
 		}
-		for i := range row {
-			row[i] = strings.TrimSpace(row[i])
-		}
-		if line, _ := rows.FieldPos(0); strings.Join(row, "") == "" {
+		if line, _ := rows.FieldPos(0); strings.TrimSpace(strings.Join(row, "")) == "" {
 			continue
 		} else if header == nil {
 			header, err = readHeader(row)
@@ -68,7 +66,7 @@ func readOutcomes(name, separator string) (file outcomes, err error) {
 
 func readHeader(row []string) (header []string, err error) {
 	for _, name := range row {
-		if name = strings.ReplaceAll(strings.ToLower(name), " ", "_"); name != "" && slices.Contains(header, name) {
+		if name = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), " ", "_"); name != "" && slices.Contains(header, name) {
 			return nil, fmt.Errorf("two columns are named %q; remove one", name)
 		}
 		header = append(header, name)
@@ -84,14 +82,16 @@ func (file *outcomes) add(header, row []string, line int) error {
 	if len(row) > len(header) && strings.Join(row[len(header):], "") != "" {
 		return errors.New("the line has more values than there are columns; put quotes around a value that holds the separator")
 	}
-	value := func(column string) string {
+	// A key is opaque: "a " is not "a".
+	exact := func(column string) string {
 		if i := slices.Index(header, column); i >= 0 && i < len(row) {
 			return row[i]
 		}
 		return ""
 	}
+	value := func(column string) string { return strings.TrimSpace(exact(column)) }
 	s := schemas.Settlement{
-		ID: value("id"), ProviderKey: value("provider_key"), Key: value("key"), Tenant: value("tenant"),
+		ID: value("id"), ProviderKey: value("provider_key"), Key: exact("key"), Tenant: exact("tenant"),
 		Outcome: schemas.Resolution(strings.ToLower(value("outcome"))), Reason: value("reason"),
 	}
 	switch s.Outcome {
@@ -101,6 +101,12 @@ func (file *outcomes) add(header, row []string, line int) error {
 	case schemas.ResolveCommitted, schemas.ResolveFailed, schemas.ResolveRetry:
 	default:
 		return fmt.Errorf("%.40q is not an outcome; write committed, failed or retry", s.Outcome)
+	}
+	if text := value("revision"); text != "" {
+		revision, err := strconv.ParseInt(text, 10, 32)
+		if s.Revision = int32(revision); err != nil || revision < 1 {
+			return fmt.Errorf("%.40q is not a revision", text)
+		}
 	}
 	if result := value("result"); result != "" {
 		if s.Result = []byte(result); !jsontext.Value(result).IsValid() {

@@ -4,6 +4,7 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -59,7 +60,7 @@ func printIntent(cmd *cobra.Command, c *client, in *schemas.Intent) error {
 	}
 	fields := [][2]string{
 		{"state", stateOf(in)}, {"tool", in.Tool}, {"tenant", in.Tenant}, {"key", in.Key}, {"provider key", in.ProviderKey},
-		{"attempts", fmt.Sprint(in.Attempts)}, {"submitted", words(" by ", stamp(in.CreatedAt), in.Subject)}, {"updated", stamp(in.UpdatedAt)},
+		{"revision", fmt.Sprint(in.Revision)}, {"attempts", fmt.Sprint(in.Attempts)}, {"submitted", words(" by ", stamp(in.CreatedAt), in.Subject)}, {"updated", stamp(in.UpdatedAt)},
 		{"runs at", when(!in.RunAt.IsZero(), "%s", stamp(in.RunAt))}, {"workflow", words(" / ", in.Workflow, in.Step)}, {"lock", in.Lock}, {"undoes", in.UndoOf},
 		{"args", oneLine(in.Args)}, {"result", oneLine(in.Result) + when(in.ResultExpired, "(no longer kept)")}, {"error", failureOf(in)},
 	}
@@ -114,9 +115,9 @@ func newIntentList(cmd *cobra.Command, asJSON, asCSV bool) intentList {
 		return intentList{func(in *schemas.Intent) error { return printJSON(out, in) }, func() error { return nil }}
 	case asCSV:
 		file := csv.NewWriter(out)
-		_ = file.Write([]string{"id", "outcome", "reason", "provider_key", "tool", "tenant", "key", "submitted", "args"}) // Error reports it
+		_ = file.Write([]string{"id", "outcome", "reason", "provider_key", "revision", "tool", "tenant", "key", "submitted", "args"}) // Error reports it
 		return intentList{func(in *schemas.Intent) error {
-			return file.Write([]string{in.ID, "", "", in.ProviderKey, cell(in.Tool), cell(in.Tenant), cell(in.Key), stamp(in.CreatedAt), oneLine(in.Args)})
+			return file.Write([]string{in.ID, "", "", in.ProviderKey, fmt.Sprint(in.Revision), cell(in.Tool), cell(in.Tenant), cell(in.Key), stamp(in.CreatedAt), cell(oneLine(in.Args))})
 		}, func() error { file.Flush(); return file.Error() }}
 	}
 	t := newTable(out, "ID", "SUBMITTED", "TENANT", "TOOL", "KEY", "STATE", "ERROR")
@@ -126,10 +127,7 @@ func newIntentList(cmd *cobra.Command, asJSON, asCSV bool) intentList {
 	}, t.Flush}
 }
 
-// cell keeps a spreadsheet from running an agent's text as a formula.
-func cell(text string) string {
-	if strings.IndexAny(text, "=+-@\t\r") == 0 {
-		return "'" + text
-	}
-	return text
-}
+var formula = regexp.MustCompile(`(^|;)(\s*[-=+@])`)
+
+// cell keeps a spreadsheet from running an agent's text as a formula, even one that splits at semicolons.
+func cell(text string) string { return formula.ReplaceAllString(printable(text), "$1'$2") }

@@ -273,7 +273,7 @@ func TestTheConsoleOffersAndTakesOnlyARolesOrders(t *testing.T) {
 		slices.Sort(verbs)
 		Equal(t, role, strings.Join(slices.Compact(verbs), " "), want)
 	}
-	Equal(t, "an approver resolves", as["approver"].post("intents/"+unknown.ID, "verb", "resolve", "outcome", "failed", "reason", "r", "seen", "0 1").Status, http.StatusForbidden)
+	Equal(t, "an approver resolves", as["approver"].post("intents/"+unknown.ID, "verb", "resolve", "outcome", "failed", "reason", "r", "seen", "1").Status, http.StatusForbidden)
 	Equal(t, "an approver resolves a group", as["approver"].post("inbox", "verb", "resolve").Status, http.StatusForbidden)
 	Equal(t, "an agent approves", as["agent"].order(asked.ID, "approve").Status, http.StatusForbidden)
 	Equal(t, "an agent pauses", as["agent"].post("tools", "verb", "pause", "tool", "note").Status, http.StatusForbidden)

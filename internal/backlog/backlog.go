@@ -22,7 +22,7 @@ import (
 // tenant and to tools, which leaves out the stages that are the whole installation's.
 const stagesSQL = `
 with queued as (
-	select stage, count(*) as depth, min(seq) as first, min(case stage
+	select stage, count(*) as depth, (min(array[turn, seq]) filter (where stage = 'lock'))[2] as first, min(case stage
 		when 'outbox' then due when 'broker' then sent_at when 'paced' then held when 'scheduled' then null when 'lock' then null
 		when 'approval' then (select max(at) from semel.transitions t where t.intent = o.seq and t.cause = 'approval_requested')
 		else coalesce(started_at, (select max(at) from semel.transitions t where t.intent = o.seq and t.started_at is not null)) end) as since
@@ -34,11 +34,13 @@ with queued as (
 	where ($1::text = '' or (select tenant from semel.intents i where i.seq = o.seq) = $1) and ($2::text[] is null or semel.bare(tool) = any ($2))
 	group by stage
 ), waiting (stage, depth, since) as (
-	select stage, depth, case stage when 'lock' then (select greatest(created_at, run_at) from semel.intents where seq = first) else since end from queued
+	select stage, depth, case stage when 'lock' then (select greatest(created_at, run_at, (select max(at) from semel.transitions where intent = first))
+		from semel.intents where seq = first) else since end from queued
 	union all select 'unknown', depth, since from queued where stage = 'escalated'
-	union all select 'results', sum(cardinality(intents)), min(created_at) from semel.result_outbox
-	union all select 'webhooks', count(*), min(created_at) from semel.webhook_deliveries
-	union all select 'audit', sum(cardinality(intents)), min(at) from semel.unsealed
+	union all select 'results', sum(cardinality(intents)), min(created_at) from semel.result_outbox where $1 = '' and $2 is null
+	union all select 'webhooks', count(*), min(created_at) -- a dead endpoint's queue has no bound but time
+		from (select created_at from semel.webhook_deliveries order by intent limit 100000) oldest where $1 = '' and $2 is null
+	union all select 'audit', sum(cardinality(intents)), min(at) from semel.unsealed where $1 = '' and $2 is null
 )
 select stage, coalesce(sum(depth), 0)::bigint, greatest(date_part('epoch', now() - min(since)), 0)
 from unnest('{scheduled,outbox,broker,lock,paced,approval,running,unknown,escalated,results,webhooks,audit}'::text[]) with ordinality s (stage, n)

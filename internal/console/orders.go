@@ -74,15 +74,13 @@ func (v *visit) give(id string, d *draft, form url.Values) (none schemas.Intent,
 		}
 	}
 	// These can lead to a call, so they hold only for what the person saw.
+	var seen int32
 	if d.Verb == "resolve" || d.Verb == "approve" || d.Verb == "retry" {
-		var seen service.Seen
-		if _, err := fmt.Sscan(form.Get("seen"), &seen.Revision, &seen.Attempts); err != nil {
+		if _, err := fmt.Sscan(form.Get("seen"), &seen); err != nil || seen < 1 {
 			return none, schemas.Errorf(schemas.CodeInvalidRequest, "the form is incomplete, so nothing was done")
-		} else if err := v.session.Unchanged(v.ctx, id, seen); err != nil {
-			return none, err
 		}
 	}
-	switch s := v.session; d.Verb {
+	switch s := v.session.Having(seen); d.Verb {
 	case "resolve":
 		return s.Resolve(v.ctx, id, d.Outcome, d.Reason, value)
 	case "approve":

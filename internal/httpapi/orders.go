@@ -17,10 +17,21 @@ type order struct {
 	Reason string `json:"reason,omitempty" maxLength:"2000"`
 }
 
+// fence makes an order safe to send twice.
+type fence struct {
+	Revision int32 `json:"revision,omitzero" required:"false" doc:"The revision that was looked at. The order is refused if there has been an attempt since."`
+}
+
 type resolution struct {
+	fence
 	Outcome schemas.Resolution `json:"outcome" enum:"committed,failed,retry"`
 	Reason  string             `json:"reason" maxLength:"2000" doc:"The evidence, for the timeline."`
 	Result  json.RawMessage    `json:"result,omitempty" doc:"With committed, what later duplicates get as the result."`
+}
+
+type retry struct {
+	rerun
+	fence
 }
 
 type rerun struct {
@@ -36,11 +47,11 @@ type undo struct {
 func (d *door) routeOrders() {
 	routeWithBody(d, "resolve", "POST /v1/intents/{id}/resolve", "Settle an unknown intent", true,
 		func(ctx context.Context, s *service.Session, in *orderInput, r resolution) (schemas.Intent, error) {
-			return s.Resolve(ctx, in.ID, r.Outcome, r.Reason, r.Result)
+			return s.Having(r.Revision).Resolve(ctx, in.ID, r.Outcome, r.Reason, r.Result)
 		})
 	routeWithBody(d, "retry", "POST /v1/intents/{id}/retry", "Run a failed intent again", false,
-		func(ctx context.Context, s *service.Session, in *orderInput, r rerun) (schemas.Intent, error) {
-			return s.Retry(ctx, in.ID, r.Reason, r.Args)
+		func(ctx context.Context, s *service.Session, in *orderInput, r retry) (schemas.Intent, error) {
+			return s.Having(r.Revision).Retry(ctx, in.ID, r.Reason, r.Args)
 		})
 	routeWithBody(d, "undo", "POST /v1/intents/{id}/undo", "Submit a committed intent's compensation, once, and get that new intent", false,
 		func(ctx context.Context, s *service.Session, in *orderInput, u undo) (schemas.Intent, error) {

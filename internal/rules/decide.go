@@ -19,6 +19,9 @@ type Observation interface {
 // Decide returns the transition that an observation causes. The error is
 // ErrNoChange or a refusal. now is the database's time.
 func Decide(tool *schemas.Tool, before Progress, seen Observation, now time.Time) (Transition, error) {
+	if order, ok := seen.(interface{ outdated(*Progress) bool }); ok && order.outdated(&before) {
+		return Transition{}, schemas.Errorf(schemas.CodeWrongState, "the intent has changed since you looked at it, so nothing was done")
+	}
 	d := decision{Transition: Transition{Progress: before}, tool: tool, now: now}
 	if err := seen.apply(&d); err != nil {
 		return Transition{}, err

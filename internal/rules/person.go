@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,7 +12,19 @@ import (
 )
 
 // Order is who asked for a change, and why.
-type Order struct{ Subject, Reason string }
+type Order struct {
+	Subject, Reason string
+	// Seen, if set, is the revision that they looked at. Without it, an order that is sent twice can cause two attempts.
+	Seen int32
+}
+
+// outdated allows for probes, which change an unknown's revision all the time: there only a new attempt counts.
+func (o Order) outdated(p *Progress) bool {
+	if p.State == schemas.Unknown && o.Seen < p.Revision {
+		return o.Seen != 0 && slices.ContainsFunc(p.Memory.Doubts, func(claim int32) bool { return claim > o.Seen })
+	}
+	return o.Seen != 0 && o.Seen != p.Revision
+}
 
 func (o Order) note(d *decision, cause schemas.EventType) error {
 	d.Cause, d.Detail = cause, schemas.Detail{Subject: o.Subject, Reason: o.Reason}
@@ -48,6 +61,8 @@ type Resolve struct {
 	Order
 	Outcome schemas.Resolution
 	Result  []byte // JSON, for ResolveCommitted
+	// Listed says that it is a line of a file, which may be run again.
+	Listed bool
 }
 
 func (r Resolve) apply(d *decision) error {
@@ -60,6 +75,8 @@ func (r Resolve) apply(d *decision) error {
 		return schemas.Errorf(schemas.CodeInvalidRequest, "a result goes only with the outcome committed")
 	case d.State != schemas.Unknown:
 		return schemas.Errorf(schemas.CodeWrongState, "only an unknown intent can be resolved; this one is %s", d.State)
+	case r.Listed && r.Seen == 0 && d.Memory.Overridden && r.Outcome != schemas.ResolveCommitted:
+		return schemas.Errorf(schemas.CodeWrongState, "it has been sent again since an earlier outcome; look again, and give its revision")
 	}
 	if err := r.note(d, schemas.EventResolved); err != nil {
 		return err

@@ -96,19 +96,17 @@ func tooMany() error {
 
 // selected returns the oldest first, so that intents rejoin a lock's queue in about their old order.
 func (s *Session) selected(ctx context.Context, bulk *schemas.Bulk) (targets []target, err error) {
-	var (
-		order   rules.Observation
-		state   = schemas.Unknown
-		because = s.because(bulk.Reason)
-	)
-	switch bulk.Order {
-	case schemas.VerbResolve:
-		because.Reason = cmp.Or(because.Reason, "a dry run")
-		order = rules.Resolve{Order: because, Outcome: bulk.Outcome}
-	case schemas.VerbRetry:
-		order, state = rules.Retry{Order: because, OnlyProved: true}, schemas.Failed
-	case schemas.VerbCancel:
-		order, state = rules.Cancel{Order: because}, schemas.Pending
+	state := cmp.Or(map[schemas.Verb]schemas.State{schemas.VerbRetry: schemas.Failed, schemas.VerbCancel: schemas.Pending}[bulk.Order], schemas.Unknown)
+	order := func(revision int32) rules.Observation {
+		switch bulk.Order {
+		case schemas.VerbResolve:
+			return rules.Resolve{Order: s.Having(revision).because(cmp.Or(bulk.Reason, "a dry run")), Outcome: bulk.Outcome}
+		case schemas.VerbRetry:
+			return rules.Retry{Order: s.Having(revision).because(bulk.Reason), OnlyProved: true}
+		case schemas.VerbCancel:
+			return rules.Cancel{Order: s.because(bulk.Reason)}
+		}
+		return nil
 	}
 	w := &bulk.Where
 	filter := outbox.Filter{
@@ -120,7 +118,7 @@ func (s *Session) selected(ctx context.Context, bulk *schemas.Bulk) (targets []t
 			return nil, err
 		}
 		for _, in := range page {
-			targets = append(targets, target{transition.Ordered{ID: in.ID, Order: order}, in.Key, in.Tool})
+			targets = append(targets, target{transition.Ordered{ID: in.ID, Order: order(in.Revision)}, in.Key, in.Tool})
 		}
 		if len(targets) > schemas.MaxBulk {
 			return nil, tooMany()
@@ -147,8 +145,10 @@ func (s *Session) listed(ctx context.Context, bulk *schemas.Bulk) ([]target, err
 				return err
 			}
 			t.ID, t.key, t.tool = in.ID, in.Key, in.Tool
-			t.Order = rules.Resolve{Order: s.because(cmp.Or(line.Reason, bulk.Reason)), Outcome: line.Outcome, Result: line.Result}
-			if string(in.State) == string(line.Outcome) {
+			t.Order = rules.Resolve{Order: s.Having(line.Revision).because(cmp.Or(line.Reason, bulk.Reason)), Outcome: line.Outcome, Result: line.Result, Listed: true}
+			if line.ProviderKey != "" && line.ProviderKey != in.ProviderKey {
+				t.ID, t.Err = "", schemas.Errorf(schemas.CodeWrongState, "the attempt in doubt had another provider key: %s", in.ProviderKey)
+			} else if string(in.State) == string(line.Outcome) {
 				t.Err = rules.ErrNoChange
 			}
 			return nil

@@ -42,8 +42,15 @@ func (s *Session) Undo(ctx context.Context, id, reason string, args []byte, expe
 	return s.service.Node.Undo(ctx, id, s.because(reason), args, expect, s.sign)
 }
 
+// Having returns a session whose orders hold only for an intent as it stood at that revision. Zero is any.
+func (s *Session) Having(seen int32) *Session {
+	fenced := *s
+	fenced.seen = seen
+	return &fenced
+}
+
 func (s *Session) because(reason string) rules.Order {
-	return rules.Order{Subject: s.token.Subject, Reason: reason}
+	return rules.Order{Subject: s.token.Subject, Reason: reason, Seen: s.seen}
 }
 
 // mayOrder says "not found" before "forbidden", which would show that the intent exists.

@@ -30,6 +30,7 @@ type Session struct {
 	service *Service
 	token   schemas.Token
 	secret  string
+	seen    int32
 }
 
 // Open checks a token's secret.

@@ -85,8 +85,8 @@ func (s *Session) ResolveGroup(ctx context.Context, tenant, members string, expe
 		return schemas.BulkReport{}, err
 	}
 	bulk := schemas.Bulk{Order: schemas.VerbResolve, Reason: reason, ExpectCount: expect}
-	for _, id := range groups[place].IDs {
-		bulk.Outcomes = append(bulk.Outcomes, schemas.Settlement{ID: id, Outcome: outcome})
+	for i, id := range groups[place].IDs {
+		bulk.Outcomes = append(bulk.Outcomes, schemas.Settlement{ID: id, Revision: groups[place].Claims[i], Outcome: outcome})
 	}
 	return s.Bulk(ctx, bulk)
 }
@@ -149,18 +149,4 @@ func (s *Session) Search(ctx context.Context, filter outbox.Filter) (intents []s
 		intents = append(intents, found...)
 	}
 	return intents, "", nil
-}
-
-// Seen is how far an intent had got when a person looked at it.
-type Seen struct{ Revision, Attempts int32 }
-
-// Unchanged refuses to go on with a decision that was made on a page which is out of
-// date. Otherwise a form that is sent twice could order two more attempts. Probes
-// change an unknown's revision all the time, so there only a new attempt counts.
-func (s *Session) Unchanged(ctx context.Context, id string, seen Seen) error {
-	in, err := s.Get(ctx, id)
-	if err != nil || in.Revision == seen.Revision || in.State == schemas.Unknown && in.Attempts == seen.Attempts {
-		return err
-	}
-	return schemas.Errorf(schemas.CodeWrongState, "the intent has changed since that page was loaded, so nothing was done; this is how it stands now")
 }

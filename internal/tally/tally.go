@@ -35,7 +35,7 @@ const (
 			from (select) one left join lateral (select state, memory from semel.transitions
 				where intent = r.intent and revision < r.revision order by revision desc limit 1) p on true) end),
 		case when r.cause not in ('attempt_blocked', 'approval_requested', 'lease_lapsed') then date_part('epoch', r.at - r.started_at) end,
-		case when r.state in ('committed', 'failed', 'canceled') then date_part('epoch', r.at - greatest(i.created_at, i.run_at)) end`
+		case when r.state in ('committed', 'failed', 'canceled') and r.cause <> 'double_effect' then date_part('epoch', r.at - greatest(i.created_at, i.run_at)) end`
 
 	Resubmission = `concat_ws(' ', i.tool,
 		case when r.denied is not null then 'denied_replays' when r.conflict then 'conflicts'

@@ -29,6 +29,8 @@ type Group struct {
 	Kind
 	// IDs are its intents, the most urgent first.
 	IDs []string
+	// Claims has, for each, the revision at which its last attempt in doubt began.
+	Claims []int32
 	// Escalated counts those that only a person can move, and Blocked the intents behind their locks.
 	Escalated, Blocked int64
 	// Landing counts those whose call could still act.
@@ -36,15 +38,21 @@ type Group struct {
 	Since   time.Time
 }
 
-// Members is a digest that changes when an intent joins the group or leaves it.
+// Members is a digest that changes when an intent joins the group, leaves it, or has had another attempt.
 func (g Group) Members() string {
-	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(slices.Sorted(slices.Values(g.IDs)), ""))))
+	members := make([]string, len(g.IDs))
+	for i, id := range g.IDs {
+		members[i] = fmt.Sprint(id, ":", g.Claims[i])
+	}
+	slices.Sort(members)
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(members, " "))))
 }
 
 // entry is an intent in the inbox.
 type entry struct {
 	Kind
 	ID                 string
+	Claim              int32
 	Escalated, Landing bool
 	Blocked            int64
 	Since              time.Time
@@ -70,7 +78,7 @@ var entriesSQL = `
 select o.state::text, semel.bare(o.tool),
 	case when o.state = 'unknown' then concat_ws(' ', t.error ->> 'code', t.error ->> 'status')
 		else coalesce(t.memory -> 'approval' ->> 'reason', '') end,
-	i.id, o.state <> 'unknown' or coalesce(t.memory ? 'escalated', false),
+	i.id, coalesce((t.memory -> 'doubts' ->> -1)::int, 0), o.state <> 'unknown' or coalesce(t.memory ? 'escalated', false),
 	coalesce((t.memory ->> 'absent_after')::timestamptz > now(), false),
 	case when o.turn is null then 0 else (select count(*) from ` + behind + `) end, ` + waitingSince + `
 from semel.outbox o,
@@ -80,7 +88,7 @@ where ` + needsPerson + ` and ` + hasTool("o.tool")
 // Groups returns everything that is unknown or awaits approval, the most urgent first.
 func (v View) Groups(ctx context.Context) ([]Group, error) {
 	entries, err := pg.Query(ctx, v.Pool, func(row pgx.CollectableRow) (e entry, err error) {
-		err = row.Scan((*string)(&e.State), &e.Tool, &e.Cause, &e.ID, &e.Escalated, &e.Landing, &e.Blocked, &e.Since)
+		err = row.Scan((*string)(&e.State), &e.Tool, &e.Cause, &e.ID, &e.Claim, &e.Escalated, &e.Landing, &e.Blocked, &e.Since)
 		return e, err
 	}, entriesSQL, v.args(pgx.NamedArgs{}))
 	if err != nil {
@@ -98,6 +106,7 @@ func (v View) Groups(ctx context.Context) ([]Group, error) {
 			groups = append(groups, Group{Kind: e.Kind, Since: e.Since})
 		}
 		g := &groups[place]
+		g.Claims = append(g.Claims, e.Claim)
 		if g.IDs, g.Blocked = append(g.IDs, e.ID), g.Blocked+e.Blocked; e.Escalated {
 			g.Escalated++
 		}

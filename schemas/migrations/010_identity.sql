@@ -46,6 +46,25 @@ language sql stable
 return (select coalesce(i.alias_of, i.seq) from semel.intents i
         where i.id = semel.digest_uuid(semel.digest(find_key.tenant, find_key.key)));
 
+-- The number from which intents were submitted at or after a time, by binary search.
+create function semel.first_since(at timestamptz) returns bigint
+language plpgsql stable as $$
+declare
+    low    bigint := 0;
+    high   bigint := coalesce((select max(seq) from semel.intents), 0) + 1;
+    middle bigint;
+begin
+    while low < high loop
+        middle := (low + high) / 2;
+        if (select created_at from semel.intents where seq >= middle order by seq limit 1) < at then
+            low := middle + 1;
+        else
+            high := middle;
+        end if;
+    end loop;
+    return low;
+end $$;
+
 -- An RFC 3339 time in UTC, with every digit of its fraction; other text as it is.
 create function semel.instant(value text) returns text
 language plpgsql stable strict as $$
