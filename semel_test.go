@@ -31,7 +31,7 @@ type program struct {
 
 func start(t *testing.T, tools ...semel.Tool) *program {
 	t.Helper()
-	p := &program{t: t, pool: Pool(t, Database(t))}
+	p := &program{t: t, pool: Pool(t, Migrated(t))}
 	p.Node = Must(semel.Start(t.Context(), semel.Config{Pool: p.pool, NATS: NATS(t).Connect(), Tools: tools, Logger: Log(t)}))(t)
 	t.Cleanup(func() { p.Stop(t.Context()) })
 	return p

@@ -3,6 +3,7 @@ package dispatcher
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -129,7 +130,7 @@ func (l *lane) dispatch(ctx context.Context, first jetstream.Msg) {
 
 	var err error
 	for _, ticket := range merged {
-		err = errors.Join(err, l.start(ctx, ticket))
+		err = errors.Join(err, l.start(ctx, ticket, nil))
 	}
 	// A lost acknowledgement means a redelivery, which claims nothing.
 	for _, message := range messages {
@@ -141,8 +142,9 @@ func (l *lane) dispatch(ctx context.Context, first jetstream.Msg) {
 	}
 }
 
-// start claims a ticket's intents as workers come free. It fails only when ctx ends.
-func (l *lane) start(ctx context.Context, ticket *stream.Ticket) error {
+// start claims a ticket's intents as workers come free. It fails only when ctx ends. If they were
+// released under some controls, they keep their turn unless a pause or an outage has begun since.
+func (l *lane) start(ctx context.Context, ticket *stream.Ticket, releasedUnder *catalog.Controls) error {
 	for len(ticket.Intents) > 0 {
 		controls := l.Tools.Controls()
 		t, err := controls.Tool(ctx, ticket.Version)
@@ -151,7 +153,9 @@ func (l *lane) start(ctx context.Context, ticket *stream.Ticket) error {
 		}
 		if l.versionTrouble.Report(err); err != nil {
 			return nil // the relay sends them again
-		} else if pace.Applies(controls, l.name, t) {
+		}
+		released := releasedUnder != nil && slices.Equal(releasedUnder.Holds(l.name), controls.Holds(l.name))
+		if !released && pace.Applies(controls, l.name, t) {
 			return l.hold(ctx, ticket)
 		}
 		n, err := l.reserve(ctx, t, min(len(ticket.Intents), maxClaim))
@@ -162,7 +166,7 @@ func (l *lane) start(ctx context.Context, ticket *stream.Ticket) error {
 		if part.Intents, rest.Intents = ticket.Intents[:n], ticket.Intents[n:]; ticket.Locks != nil {
 			part.Locks, rest.Locks = ticket.Locks[:n], ticket.Locks[n:]
 		}
-		if stale, err := l.startReserved(ctx, &claim{tool: t, controls: controls}, &part); err != nil {
+		if stale, err := l.startReserved(ctx, &claim{tool: t, controls: controls, released: releasedUnder != nil}, &part); err != nil {
 			return err
 		} else if !stale {
 			ticket = &rest

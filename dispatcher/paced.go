@@ -42,7 +42,7 @@ func (l *lane) release(ctx context.Context) <-chan time.Time {
 		return nil
 	}
 	released, err := l.Gate.Release(ctx, l.name, newest, room)
-	l.unreserve(room - len(released.Intents))
+	l.unreserve(room) // only this goroutine reserves, so the room is still there for the claims
 	if ctx.Err() == nil {
 		l.claimTrouble.Report(err)
 	}
@@ -55,13 +55,8 @@ func (l *lane) release(ctx context.Context) <-chan time.Time {
 		byVersion[released.Versions[i]] = append(byVersion[released.Versions[i]], seq)
 	}
 	for version, intents := range byVersion {
-		ticket := &stream.Ticket{Version: version, Intents: intents}
 		// Whatever is left released and unclaimed, the relay sends again.
-		if t, err := controls.Tool(ctx, version); err != nil {
-			l.unreserve(len(intents))
-		} else if stale, _ := l.startReserved(ctx, &claim{tool: t, controls: controls, released: true}, ticket); stale {
-			_ = l.hold(ctx, ticket)
-		}
+		_ = l.start(ctx, &stream.Ticket{Version: version, Intents: intents}, controls)
 	}
 	if released.Wait == nil {
 		return nil

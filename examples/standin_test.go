@@ -152,7 +152,7 @@ func serve(t *testing.T, provider api, timeout time.Duration) world {
 	}
 	file.Tools[provider.tool] = spec
 
-	databaseURL := Database(t)
+	databaseURL := Migrated(t)
 	server := Must(app.Start(t.Context(), app.Options{
 		Config: file, Env: env, Roles: app.Roles, Listen: "127.0.0.1:0", AdminToken: "admin",
 		DatabaseURL: databaseURL, NATSURL: NATS(t).URL, DataDir: t.TempDir(), Log: Log(t),

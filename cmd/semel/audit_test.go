@@ -110,7 +110,7 @@ func TestExportWritesEveryRecordAsALine(t *testing.T) {
 	Contains(t, s.semel(0, "audit", "export", "--since", "1h"), `"intent":"`+id, `"args":{"amount":9007199254740993}`, `"type":"tool_published"`, `${PROVIDER}`)
 }
 
-func TestVerifyFindsTheEmbeddedDatabaseWhetherOrNotItRuns(t *testing.T) {
+func TestCommandsFindTheEmbeddedDatabaseWhetherOrNotItRuns(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	p := serveIn(t, NewProvider(t, Succeed), dir)
@@ -118,6 +118,7 @@ func TestVerifyFindsTheEmbeddedDatabaseWhetherOrNotItRuns(t *testing.T) {
 		return outputOf(t, command(t, "audit", "verify", "--data-dir", data), code)
 	}
 	Contains(t, verify(filepath.Join(dir, "data"), 0), "ok: ")
+	Contains(t, outputOf(t, command(t, "doctor", "--data-dir", filepath.Join(dir, "data")), 0), "commits reach the disk", "no standby")
 	Equal(t, "stop", p.signal(syscall.SIGTERM), nil)
 	Contains(t, verify(filepath.Join(dir, "data"), 0), "ok: ")
 	Contains(t, verify(t.TempDir(), 1), "has no database", "--database-url")

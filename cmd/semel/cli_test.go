@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/semel-dev/semel/internal/embedded"
 	. "github.com/semel-dev/semel/internal/testenv"
 	"github.com/semel-dev/semel/schemas"
 )
@@ -171,20 +170,11 @@ func TestANewProjectIsWrittenCheckedAndMigrated(t *testing.T) {
 }
 
 func TestTheDoctorNamesWhatWeakensThePromises(t *testing.T) {
-	s := newSite(t, Succeed, "")
-	Contains(t, s.semel(0, "doctor"), "one replica", "--stream-replicas", "no standby", "only a person can settle an intent of: refund")
-
-	dir := Must(embedded.OpenDir(t.TempDir()))(t)
-	defer dir.Close()
-	careless := Must(dir.StartPostgres(t.Context(), embedded.DefaultBinaries(), Log(t), "fsync=off"))(t)
-	defer careless.Stop()
-	standby := Must(pgconn.Connect(t.Context(), careless.URL+"&replication=database"))(t)
+	s := newSite(t, Succeed, "") // its Postgres has fsync off
+	standby := Must(pgconn.Connect(t.Context(), Database(t)+"&replication=database"))(t)
 	defer standby.Close(t.Context())
-	Equal(t, "stop", s.signal(syscall.SIGTERM), nil)
-	s.env = append(s.env, "SEMEL_DATABASE_URL="+careless.URL)
-	s.start()
-	Contains(t, s.semel(1, "doctor"), "fsync is off", "alter system set fsync = on", "the standby is asynchronous", "a promise is at risk")
-	Equal(t, "stop", s.signal(syscall.SIGTERM), nil)
+	Contains(t, s.semel(1, "doctor"), "fsync is off", "alter system set fsync = on", "the standby is asynchronous", "a promise is at risk",
+		"one replica", "--stream-replicas", "only a person can settle an intent of: refund")
 }
 
 func TestAFileOfOutcomesThatIsRunAgainSendsNothingAgain(t *testing.T) {

@@ -26,7 +26,7 @@ type site struct {
 // newSite has one unsafe tool, refund, unless it is given a tools file.
 func newSite(t *testing.T, handle Handler, tools string, env ...string) *site {
 	t.Parallel()
-	databaseURL := Database(t)
+	databaseURL := Migrated(t)
 	s := &site{t: t, dir: t.TempDir(), tools: tools, pool: Pool(t, databaseURL), provider: NewProvider(t, handle)}
 	s.env = append(env, "SEMEL_DATABASE_URL="+databaseURL, "SEMEL_DATA_DIR="+filepath.Join(s.dir, "data"))
 	s.start()

@@ -70,6 +70,7 @@ workers: 1
 tools:
   billing: {a2a: &agent {url: "${AGENT}", headers: {Authorization: Bearer secret}}}
   final: {errors_final: true, a2a: *agent}
+  own: {a2a: {url: "${AGENT}", headers: {Authorization: "Bearer {tenant.AGENT}"}}}
   rest: {a2a: {url: "${AGENT}/rest"}}
   plain: {http: {url: "${PROVIDER}"}}`, handle)
 	a = &agent{provider: w.provider.URL}
@@ -234,4 +235,11 @@ func TestACancelReachesTheAgent(t *testing.T) {
 	Must(client.CancelTask(t.Context(), &a2a.CancelTaskRequest{ID: id}))(t)
 	Contains(t, w.Await(string(id), schemas.Unknown).Error.Message, "CANCELED") // the task had begun to act
 	Equal(t, "state", Must(client.GetTask(t.Context(), &a2a.GetTaskRequest{ID: id}))(t).Status.State, a2a.TaskStateCanceled)
+}
+
+func TestAnAgentGetsTheTenantsOwnCredential(t *testing.T) {
+	w, _, _ := agentWorld(t, Succeed) // which fails the test for any other
+	w.do("PUT", "/v1/tenants/acme/credentials/AGENT", `{"value":"secret"}`)
+	w.Run("own", "k", `{"text":"bill them"}`, schemas.Committed, `"tenant":"acme"`)
+	w.wantCalls(1)
 }

@@ -218,7 +218,7 @@ func TestAStalePageOrdersNothing(t *testing.T) {
 	}
 	Equal(t, "probes do not make a page stale", again().Status, http.StatusSeeOther)
 	w.Until(in.ID, "unknown again", func(a Answer) bool { return a.State == schemas.Unknown && a.Attempts == 2 })
-	Contains(t, again().Text, "has changed since that page was loaded")
+	Contains(t, again().Text, "has changed since you looked")
 	Equal(t, "the state", w.Get("/v1/intents/"+in.ID).State, schemas.Unknown)
 	w.wantCalls(2)
 }

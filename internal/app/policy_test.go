@@ -185,3 +185,12 @@ func TestAScheduledIntentIsApprovedNowAndHoldsNoLockTillItsTime(t *testing.T) {
 	w.Run("plain", "now", `{}`, schemas.Committed)
 	w.wantCalls(1)
 }
+
+func TestAnAttemptWhoseWorkerStoppedStillNamesItsPolicy(t *testing.T) {
+	gate := NewGate(t)
+	w := serving(t, "policy: [{then: allow}]"+standardTools, gate.Then(Succeed))
+	in := w.Submit("unsafe", "k", `{}`)
+	Receive(t, gate.Arrived)
+	w.lapse(in.ID)
+	Equal(t, "version", w.event(in.ID, schemas.EventAttemptStarted).Policy.Version, 1)
+}

@@ -125,3 +125,19 @@ func TestARetryIsNotHeldToACountThatItsOwnAttemptChanged(t *testing.T) {
 	w.Await(in.ID, schemas.Committed)
 	Equal(t, "deletes", deletes(), 2)
 }
+
+func TestAnMCPToolCanBeAnothersPreview(t *testing.T) {
+	w := mcpWorld(t, "stateless", `    tools:
+      refund:
+        preview: {mcp: {tool: search}, count: data.amount, max: 5}
+`, func(w http.ResponseWriter, r Received) { fmt.Fprint(w, r.Body) })
+	plan := w.Submit("refund", "k", `{"amount":6}`, `"dry_run":true`).Plan
+	Equal(t, "plan", plan.Request.Tool+string(plan.Request.Body)+plan.Blocked, `refund{"amount":6}it would affect 6, and the tool's limit is 5`)
+	w.Run("refund", "k", `{"amount":6}`, schemas.Failed)
+	w.Run("refund", "fits", `{"amount":5}`, schemas.Committed)
+	var calls string
+	for _, r := range w.provider.Requests() {
+		calls += r.URI
+	}
+	Equal(t, "calls", calls, "/search/search/search/refund")
+}

@@ -17,6 +17,7 @@ import (
 // each of these keys. The role pg_monitor could enqueue.
 func TestAnOlderDatabaseOpensWholeAndItsWorkIsFinished(t *testing.T) {
 	w := newWorld(t, standardTools, Succeed)
+	w.exec(`drop schema semel cascade`)
 	dump := Must(os.Open("testdata/schema-3.sql.gz"))(t)
 	defer dump.Close()
 	restorer := Must(pgx.Connect(t.Context(), w.databaseURL))(t)

@@ -53,7 +53,7 @@ type world struct {
 func newWorld(t *testing.T, tools string, handle Handler) *world {
 	t.Helper()
 	t.Parallel()
-	w := &world{t: t, tools: tools, key: "a key that every process shares", databaseURL: Database(t), broker: NATS(t), provider: NewProvider(t, handle)}
+	w := &world{t: t, tools: tools, key: "a key that every process shares", databaseURL: Migrated(t), broker: NATS(t), provider: NewProvider(t, handle)}
 	w.pool, w.variables = Pool(t, w.databaseURL), map[string]string{"PROVIDER": w.provider.URL}
 	return w
 }

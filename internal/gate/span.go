@@ -12,14 +12,21 @@ import (
 	"github.com/semel-dev/semel/internal/tracing"
 )
 
-var tracer = otel.Tracer("github.com/semel-dev/semel")
+var (
+	tracer = otel.Tracer("github.com/semel-dev/semel")
+	// unset is the provider until a program sets its own. Even its spans cost allocations.
+	unset = otel.GetTracerProvider()
+)
 
 // traced makes one call, as a span in the submitter's trace. The span holds no argument and no word of the reply.
 func (c *opened) traced(ctx context.Context, purpose string, caller tool.Caller, call tool.Call) tool.Reply {
 	if c.problem != "" {
 		return tool.Reply{Outcome: tool.Deferred, Message: "nothing was sent: " + c.problem}
 	}
-	ctx, span := tracer.Start(tracing.With(ctx, c.traceparent), purpose, clientSpan...)
+	if ctx = tracing.With(ctx, c.traceparent); otel.GetTracerProvider() == unset {
+		return caller.Call(ctx, call)
+	}
+	ctx, span := tracer.Start(ctx, purpose, trace.WithSpanKind(trace.SpanKindClient))
 	defer span.End()
 	reply := caller.Call(ctx, call)
 	if !span.IsRecording() {
@@ -36,5 +43,3 @@ func (c *opened) traced(ctx context.Context, purpose string, caller tool.Caller,
 	}
 	return reply
 }
-
-var clientSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient)}

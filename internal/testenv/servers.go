@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel-dev/semel/internal/embedded"
+	"github.com/semel-dev/semel/internal/migrate"
 )
 
 // Patience bounds every wait. It is long because it only matters when a test fails.
@@ -27,9 +29,11 @@ const Patience = 45 * time.Second
 var (
 	postgresURL string
 	databases   atomic.Int32
+	migrating   sync.Once
+	template    string
 )
 
-// Main runs a package's tests beside a Postgres of their own.
+// Main runs a package's tests beside a Postgres of their own. It never crashes, so it need not wait for the disk.
 func Main(m *testing.M) {
 	serveMCPIfAsked()
 	// These tests mostly wait, so more of them run at once than there are cores. -parallel overrides it.
@@ -51,7 +55,7 @@ func withPostgres(m *testing.M) error {
 		return err
 	}
 	defer dir.Close()
-	postgres, err := dir.StartPostgres(context.Background(), embedded.DefaultBinaries(), slog.Default(), "max_connections=500")
+	postgres, err := dir.StartPostgres(context.Background(), embedded.DefaultBinaries(), slog.Default(), "max_connections=500", "fsync=off", "full_page_writes=off")
 	if err != nil {
 		return err
 	}
@@ -62,12 +66,25 @@ func withPostgres(m *testing.M) error {
 }
 
 // Database returns the URL of a new, empty database.
-func Database(t testing.TB) string {
+func Database(t testing.TB) string { return copyOf(t, "template1") }
+
+// Migrated is a quicker Database for a test that would migrate it first. All of them share one installation's id.
+func Migrated(t testing.TB) string {
+	migrating.Do(func() {
+		pool := Must(pgxpool.New(t.Context(), Database(t)))(t)
+		defer pool.Close()
+		Equal(t, "migrate", migrate.Up(t.Context(), pool), nil)
+		template = pool.Config().ConnConfig.Database
+	})
+	return copyOf(t, template)
+}
+
+func copyOf(t testing.TB, template string) string {
 	t.Helper()
 	name := fmt.Sprint("test", databases.Add(1))
 	admin := Must(pgx.Connect(t.Context(), postgresURL))(t)
 	defer admin.Close(t.Context())
-	Must(admin.Exec(t.Context(), "create database "+name))(t)
+	Must(admin.Exec(t.Context(), "create database "+name+" strategy file_copy template "+template))(t)
 	return EditURL(postgresURL, func(u *url.URL) { u.Path = name })
 }
 
