@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
@@ -20,23 +21,32 @@ type job struct {
 	msg      *message.Message
 	handle   message.NoPublishHandlerFunc
 	intent   string
+	created  time.Time
 	revision int32
 	// applied says that a lookup found its mark, and called that its handler ran.
 	applied, called bool
 }
 
-func columns(jobs []*job) (intents []string, revisions []int32) {
+func columns(jobs []*job) (intents []string, created []time.Time, revisions []int32) {
 	for _, j := range jobs {
-		intents, revisions = append(intents, j.intent), append(revisions, j.revision)
+		intents, created, revisions = append(intents, j.intent), append(created, j.created), append(revisions, j.revision)
 	}
-	return intents, revisions
+	return intents, created, revisions
+}
+
+// identify reports false for a message that is not a result event.
+func (j *job) identify() (ok bool) {
+	if j.intent, j.revision, ok = stream.SplitEventID(strings.ToLower(j.msg.UUID)); !ok || len(j.intent) != 36 || uuid.Validate(j.intent) != nil {
+		return false
+	}
+	j.created, ok = stream.CreatedAt(j.msg.Payload)
+	return ok
 }
 
 // handle returns nil once the event is applied, by this call or an earlier one, or parked.
 func (in *Inbox) handle(msg *message.Message, handle message.NoPublishHandlerFunc) error {
 	ctx, j := msg.Context(), &job{msg: msg, handle: handle}
-	var ok bool
-	if j.intent, j.revision, ok = stream.SplitEventID(strings.ToLower(msg.UUID)); !ok || len(j.intent) != 36 || uuid.Validate(j.intent) != nil {
+	if !j.identify() {
 		j.intent = uuid.NewSHA1(uuid.Nil, msg.Payload).String()
 		return in.fail(ctx, j, Permanent(errNotAnEvent))
 	}
@@ -65,15 +75,14 @@ const repeatsExpected = 100
 
 // OFFSET 0 keeps each lookup an index probe, also under a plan made while the table was empty.
 const appliedSQL = `
-select n from unnest($2::uuid[], $3::int[]) with ordinality e (intent, revision, n),
-	lateral (select revision from semel_inbox where consumer = $1 and intent = e.intent offset 0) mark
-where mark.revision >= e.revision`
+select n from unnest($2::uuid[], $3::timestamptz[], $4::int[]) with ordinality e (intent, created_at, revision, n),
+	lateral (select created_at, revision from semel_inbox where consumer = $1 and intent = e.intent offset 0) mark
+where (mark.created_at, mark.revision) >= (e.created_at, e.revision)`
 
 // lookUp spares a transaction for each of the many repeats that follow a repair or a replay.
 func (in *Inbox) lookUp(jobs []*job) error {
-
-	intents, revisions := columns(jobs)
-	applied, err := pg.Query(context.Background(), in.pool, pgx.RowTo[int], appliedSQL, in.config.Name, intents, revisions)
+	intents, created, revisions := columns(jobs)
+	applied, err := pg.Query(context.Background(), in.pool, pgx.RowTo[int], appliedSQL, in.config.Name, intents, created, revisions)
 	for _, n := range applied {
 		jobs[n-1].applied = true
 	}
@@ -100,9 +109,10 @@ func (in *Inbox) applyTogether(jobs []*job) error {
 
 // The mark comes first: its row lock makes a rival with the same intent wait, and then see it.
 const markSQL = `
-insert into semel_inbox as mark (consumer, intent, revision) select $1, unnest($2::uuid[]), unnest($3::int[])
-on conflict (consumer, intent) do update set revision = excluded.revision, handled_at = now()
-where mark.revision < excluded.revision
+insert into semel_inbox as mark (consumer, intent, created_at, revision)
+select $1, unnest($2::uuid[]), unnest($3::timestamptz[]), unnest($4::int[])
+on conflict (consumer, intent) do update set created_at = excluded.created_at, revision = excluded.revision, handled_at = now()
+where (mark.created_at, mark.revision) < (excluded.created_at, excluded.revision)
 returning intent::text`
 
 func (in *Inbox) apply(ctx context.Context, jobs []*job) error {
@@ -111,8 +121,8 @@ func (in *Inbox) apply(ctx context.Context, jobs []*job) error {
 	}
 	defer in.open.Release(1)
 	return pgx.BeginFunc(ctx, in.pool, func(tx pgx.Tx) error {
-		intents, revisions := columns(jobs)
-		rows, _ := tx.Query(ctx, markSQL, in.config.Name, intents, revisions)
+		intents, created, revisions := columns(jobs)
+		rows, _ := tx.Query(ctx, markSQL, in.config.Name, intents, created, revisions)
 		marked, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ func (s *subscription) deliver(ctx context.Context, d *delivery, trouble *loop.T
 		return false
 	}
 	body := d.Data()
-	id, _, _ := strings.Cut(d.Headers().Get(jetstream.MsgIDHeader), stream.RepeatMark)
+	id, _, _ := strings.Cut(d.Headers().Get(jetstream.MsgIDHeader), stream.IDMark)
 	if head, ok := stream.ReadHead(body); ok {
 		states := s.group.Filter.States
 		if head.Time.Before(d.since) || len(states) > 0 && !slices.Contains(states, head.State()) && !slices.Contains(states, head.Alert) {
@@ -46,7 +46,7 @@ func (s *subscription) deliver(ctx context.Context, d *delivery, trouble *loop.T
 				return false
 			} else if trouble.Report(err); err != nil {
 				return d.retryLater()
-			} else if len(whole) > 0 {
+			} else if sameIntent(body, whole) {
 				body = whole
 			}
 		}
@@ -77,6 +77,13 @@ func (s *subscription) deliver(ctx context.Context, d *delivery, trouble *loop.T
 	case <-time.After(closingGrace):
 	}
 	return false
+}
+
+// sameIntent is false if the ledger has lost an event's intent, or has a later one under its id.
+func sameIntent(event, fetched []byte) bool {
+	want, _ := stream.CreatedAt(event)
+	got, ok := stream.CreatedAt(fetched)
+	return ok && got.Equal(want)
 }
 
 // ack is withheld if the broker may have restarted since the message came: it

@@ -1,6 +1,8 @@
--- The highest revision of each intent that each consumer has applied.
+-- The highest revision of each intent that each consumer has applied. A key that is used
+-- again after Semel forgot it gives the same id, so created_at says which intent that was.
 create table if not exists semel_inbox (
     intent     uuid not null,
+    created_at timestamptz not null default now(),
     handled_at timestamptz not null default now(),
     revision   integer not null,
     consumer   text collate "C" not null,
@@ -10,15 +12,16 @@ create index if not exists semel_inbox_by_age on semel_inbox (handled_at);
 
 -- Events whose handler has failed. One with a payload is parked.
 create table if not exists semel_inbox_failures (
-    consumer  text collate "C" not null,
-    intent    uuid not null,
-    revision  integer not null,
-    event     text not null,
-    attempts  integer not null,
-    error     text not null,
-    failed_at timestamptz not null default now(),
-    payload   bytea,
-    replay    boolean not null default false,
-    primary key (consumer, intent, revision)
+    consumer   text collate "C" not null,
+    intent     uuid not null,
+    created_at timestamptz not null,
+    revision   integer not null,
+    event      text not null,
+    attempts   integer not null,
+    error      text not null,
+    failed_at  timestamptz not null default now(),
+    payload    bytea,
+    replay     boolean not null default false,
+    primary key (consumer, intent, created_at, revision)
 );
 create index if not exists semel_inbox_replays on semel_inbox_failures (consumer, event) where replay;

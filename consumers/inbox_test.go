@@ -55,7 +55,12 @@ func insert(ctx context.Context, tx pgx.Tx, e event) error {
 
 // delivered is an event as a subscriber hands it over.
 func delivered(key string, revision int32, state schemas.State) *message.Message {
-	in := schemas.Intent{ID: uuid.NewSHA1(uuid.Nil, []byte(key)).String(), Key: key, Revision: revision, State: state}
+	return deliveredOf(2027, key, revision, state)
+}
+
+// deliveredOf is an event of the intent that took the key in a given year.
+func deliveredOf(year int, key string, revision int32, state schemas.State) *message.Message {
+	in := schemas.Intent{ID: uuid.NewSHA1(uuid.Nil, []byte(key)).String(), CreatedAt: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC), Key: key, Revision: revision, State: state}
 	body, _ := json.Marshal(schemas.ResultEvent{ID: in.EventID(), Data: in})
 	return message.NewMessage(in.EventID(), body)
 }
@@ -253,4 +258,23 @@ func TestADeadlineUsesAnAttemptButAShutdownDoesNot(t *testing.T) {
 		Equal(t, key+" comes again", err != nil, shutDown)
 	}
 	Equal(t, "parked", Must(inbox.Parked(t.Context()))(t)[0].ID, delivered("slow", 1, "").UUID)
+}
+
+func TestAKeyThatIsUsedAgainStartsAfresh(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	inbox := s.inbox(consumers.InboxConfig{Name: "billing", Attempts: 1})
+	handle, fail := under(inbox, consumers.HandleTx(insert)), under(inbox, func(*message.Message) error { return errors.New("no") })
+	Equal(t, "errors", errors.Join(
+		handle(deliveredOf(2027, "k", 5, "first")), handle(deliveredOf(2027, "k", 5, "repeat")),
+		handle(deliveredOf(2029, "k", 3, "second")), handle(deliveredOf(2027, "k", 6, "stale")), handle(deliveredOf(2029, "k", 3, "repeat")),
+		fail(deliveredOf(2027, "p", 3, "first")), fail(deliveredOf(2029, "p", 3, "second")),
+	), nil)
+	Equal(t, "applied", s.applied(), "k:first k:second")
+	Equal(t, "parked under one id", Must(inbox.Replay(t.Context()))(t), 2)
+	(&world{t: t}).background(func(ctx context.Context) error {
+		inbox.Tend(ctx, consumers.HandleTx(insert))
+		return nil
+	})
+	Eventually(t, "both to be replayed", func() bool { return s.applied() == "k:first k:second p:first p:second" })
 }

@@ -16,9 +16,9 @@ import (
 )
 
 const failSQL = `
-insert into semel_inbox_failures as f (consumer, intent, revision, event, attempts, error, payload)
-values ($1, $2, $3, $4, 1, $5, case when $6::int <= 1 then $7::bytea end)
-on conflict (consumer, intent, revision) do update set attempts = f.attempts + 1, error = $5, failed_at = now(), replay = false,
+insert into semel_inbox_failures as f (consumer, intent, revision, event, attempts, error, payload, created_at)
+values ($1, $2, $3, $4, 1, $5, case when $6::int <= 1 then $7::bytea end, $8)
+on conflict (consumer, intent, created_at, revision) do update set attempts = f.attempts + 1, error = $5, failed_at = now(), replay = false,
 	payload = coalesce(f.payload, case when $6::int <= f.attempts + 1 then $7::bytea end)
 returning payload is not null`
 
@@ -32,7 +32,7 @@ func (in *Inbox) fail(ctx context.Context, j *job, failure error) error {
 		attempts = 1
 	}
 	parked, err := pg.Query(context.WithoutCancel(ctx), in.pool, pgx.RowTo[bool], failSQL, in.config.Name, j.intent, j.revision,
-		payload.Message(j.msg.UUID), payload.Message(failure.Error()), attempts, append([]byte{}, j.msg.Payload...))
+		payload.Message(j.msg.UUID), payload.Message(failure.Error()), attempts, append([]byte{}, j.msg.Payload...), j.created)
 	if err != nil || !parked[0] {
 		return errors.Join(failure, err)
 	}
@@ -74,17 +74,19 @@ func (in *Inbox) Tend(ctx context.Context, handle message.NoPublishHandlerFunc) 
 func (in *Inbox) replay(ctx context.Context, handle message.NoPublishHandlerFunc) (more bool, err error) {
 	type parked struct {
 		ID      string
+		Created time.Time
 		Payload []byte
 	}
 	asked, err := pg.Query(ctx, in.pool, pgx.RowToStructByPos[parked],
-		`select event, payload from semel_inbox_failures where consumer = $1 and replay order by event limit 20`, in.config.Name)
+		`select event, created_at, payload from semel_inbox_failures where consumer = $1 and replay order by event, created_at limit 20`, in.config.Name)
 	if err != nil {
 		return false, err
 	}
 	for _, event := range asked {
 		if err = in.handle(message.NewMessageWithContext(ctx, event.ID, event.Payload), handle); err == nil {
 			// Another failure has cleared replay, and keeps its row.
-			err = pg.Exec(ctx, in.pool, `delete from semel_inbox_failures where consumer = $1 and event = $2 and replay`, in.config.Name, event.ID)
+			err = pg.Exec(ctx, in.pool, `delete from semel_inbox_failures where consumer = $1 and event = $2 and created_at = $3 and replay`,
+				in.config.Name, event.ID, event.Created)
 		}
 		if err != nil {
 			return false, fmt.Errorf("replay %s: %w", event.ID, err)
@@ -107,7 +109,7 @@ returning true`
 	// parked, and has not come again in a month, belongs to a group that is gone.
 	clearFailuresSQL = `
 delete from semel_inbox_failures f where consumer = $1 and (payload is null and failed_at < now() - interval '30 days'
-	or revision <= (select revision from semel_inbox where consumer = $1 and intent = f.intent))`
+	or revision <= (select revision from semel_inbox where consumer = $1 and intent = f.intent and created_at = f.created_at))`
 )
 
 func (in *Inbox) expire(ctx context.Context) (more bool, err error) {

@@ -272,3 +272,29 @@ func TestRequestsForApprovalAndEscalationsCanBeRoutedApart(t *testing.T) {
 	}
 	Equal(t, "subject", w.results(5)[4].subject, "semel.results.default.wire.awaiting_approval")
 }
+
+func TestAKeyThatIsUsedAgainHasAResultOfItsOwn(t *testing.T) {
+	w := newWorld(t, "tools:\n  refund: {http: {url: '${PROVIDER}'}, keep: {key: 1ms}}", func(w http.ResponseWriter, _ Received) {
+		fmt.Fprintf(w, "%q", strings.Repeat("x", 1<<20)) // so that a subscriber asks the ledger for it, by id
+	})
+	w.start("api", "relay", "dispatcher")
+	stopRetention := w.start("reconciler")
+	w.Submit("refund", "k", `{}`)
+	Eventually(t, "the key to be forgotten", func() bool { return w.count("semel.intents") == 0 })
+	stopRetention(t.Context())
+	w.Submit("refund", "k", `{}`)
+	published := w.results(2)
+	Equal(t, "the second id", published[1].ID, published[0].ID)
+
+	subscriber := Must(consumers.NewSubscriber(w.broker.Connect(), consumers.Config{Group: "g", Concurrency: 1}))(t)
+	defer subscriber.Close()
+	messages := Must(subscriber.Subscribe(t.Context(), "results"))(t)
+	for i, want := range published {
+		msg := Receive(t, messages)
+		var got schemas.ResultEvent
+		Equal(t, "decode", json.Unmarshal(msg.Payload, &got), nil)
+		Equal(t, "created", got.Data.CreatedAt, want.Data.CreatedAt)
+		Equal(t, "whole", got.Data.Result != nil, i == 1)
+		msg.Ack()
+	}
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -24,8 +25,8 @@ type Head struct {
 // TypePrefix and a state make an event's type.
 const TypePrefix = "dev.semel.intent."
 
-// RepeatMark follows the event's id in the Nats-Msg-Id of an event that is published again.
-const RepeatMark = "#"
+// IDMark ends the event's id in a Nats-Msg-Id.
+const IDMark = "#"
 
 // ReadHead reports false for a message that is not a result event.
 func ReadHead(body []byte) (head Head, ok bool) {
@@ -40,6 +41,18 @@ func ReadHead(body []byte) (head Head, ok bool) {
 
 // State is the intent's state at this event.
 func (h *Head) State() schemas.State { return schemas.State(strings.TrimPrefix(h.Type, TypePrefix)) }
+
+// CreatedAt reads when an event's intent was created. That tells apart two intents with one
+// id, as when a key is used again after retention has removed it.
+func CreatedAt(body []byte) (at time.Time, ok bool) {
+	var event struct {
+		Data struct {
+			CreatedAt time.Time `json:"created_at"`
+		} `json:"data"`
+	}
+	err := json.Unmarshal(body, &event, payload.Lenient)
+	return event.Data.CreatedAt, err == nil
+}
 
 // SplitEventID undoes schemas.Intent.EventID.
 func SplitEventID(id string) (intent string, revision int32, ok bool) {
