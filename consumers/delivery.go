@@ -2,7 +2,6 @@ package consumers
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -36,8 +35,8 @@ func (s *subscription) deliver(ctx context.Context, d *delivery, trouble *loop.T
 	body := d.Data()
 	id, _, _ := strings.Cut(d.Headers().Get(jetstream.MsgIDHeader), stream.IDMark)
 	if head, ok := stream.ReadHead(body); ok {
-		states := s.group.Filter.States
-		if head.Time.Before(d.since) || len(states) > 0 && !slices.Contains(states, head.State()) && !slices.Contains(states, head.Alert) {
+		// The subject has settled the tenant and the tool.
+		if head.Time.Before(d.since) || !stream.Selects(Filter{States: s.group.Filter.States}, "", "", head.State(), head.Alert) {
 			return s.ack(d)
 		}
 		if id = head.ID; head.DataRef != "" {

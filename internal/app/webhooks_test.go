@@ -195,3 +195,29 @@ func TestADeliveryOutlivesItsSender(t *testing.T) {
 	}
 	w.webhook("billing", drained)
 }
+
+func TestAWebhookGetsNothingThatItsFilterNoLongerSelects(t *testing.T) {
+	w := newWorld(t, standardTools, Succeed)
+	endpoint := w.hook("billing", `tenants: [acme, former]`, Succeed)
+	w.start(app.Roles...)
+	w.exec(`update semel.webhooks set disabled = true`)
+	for _, tenant := range []string{"acme", "former"} {
+		w.Run("unsafe", tenant, `{}`, schemas.Committed, `"tenant":"`+tenant+`"`)
+	}
+	w.logged(2)
+
+	// The first sender still has the first filter, and must leave the new tenant's results to another.
+	w.tools = strings.Replace(w.tools, "former", "new", 1)
+	w.start("api")
+	w.Run("unsafe", "new", `{}`, schemas.Committed, `"tenant":"new"`)
+	w.logged(3)
+	w.do("POST", "/v1/webhooks/billing/retry", "")
+	w.webhook("billing", func(s schemas.WebhookStatus) bool { return s.Pending == 1 && len(s.Failures) == 1 })
+	Equal(t, "requests", endpoint.Count(), 1)
+	w.start("relay")
+	w.webhook("billing", drained)
+	Equal(t, "requests", endpoint.Count(), 2)
+	for i, key := range []string{"acme", "new"} {
+		Contains(t, endpoint.Requests()[i].Body, `"key":"`+key+`"`)
+	}
+}

@@ -56,6 +56,15 @@ func (g *Group) prefix() string {
 
 func distinct[T ~string](list []T) []T { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
+// Selects reports whether a filter matches a result, as semel.selects does in the log.
+func Selects(f schemas.ResultFilter, tenant, tool string, state, alert schemas.State) bool {
+	return allows(f.Tenants, tenant) && allows(f.Tools, tool) && (allows(f.States, state) || allows(f.States, alert))
+}
+
+func allows[T comparable](list []T, value T) bool {
+	return len(list) == 0 || slices.Contains(list, value)
+}
+
 // subjects carry all that the filter selects, and for alerts somewhat more.
 func (g *Group) subjects() (subjects []string) {
 	var states []string

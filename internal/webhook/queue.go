@@ -71,7 +71,7 @@ returning intent, revision, attempts`
 // exchange records the outcomes so far, and claims up to limit deliveries.
 func (s *sender) exchange(ctx context.Context, limit int) (claimed []delivery, err error) {
 	o, b := &s.ended, pg.Begin()
-	empty := b.Len()
+	var registered []registration
 	if len(o.done.intents) > 0 {
 		b.Queue(doneSQL, s.Name, o.done.intents, o.done.revisions)
 	}
@@ -84,13 +84,15 @@ func (s *sender) exchange(ctx context.Context, limit int) (claimed []delivery, e
 	if limit > 0 {
 		pg.Collect(b, &claimed, pgx.RowToStructByPos[delivery], claimSQL, s.Name, limit, s.Timeout+leaseMargin)
 	}
-	if b.Len() == empty {
-		return nil, nil
-	}
+	// After the claim, so that the filter is no older than any that queued those deliveries.
+	pg.Collect(b, &registered, pgx.RowToStructByPos[registration], registrationSQL, s.Name)
 	b.Queue(`set local synchronous_commit = off`) // losing this only means sending again
 	if err := pg.Commit(ctx, s.pool, b); err != nil {
 		return nil, err
 	}
 	*o = outcomes{}
+	if len(registered) > 0 {
+		s.registered = registered[0]
+	}
 	return claimed, nil
 }

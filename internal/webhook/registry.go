@@ -28,6 +28,13 @@ func Register(ctx context.Context, pool *pgxpool.Pool, endpoints []*Endpoint) er
 	return nil
 }
 
+// registration is a webhook as the last process to start has described it.
+type registration struct {
+	schemas.ResultFilter
+}
+
+const registrationSQL = `select tenants, tools, states from semel.webhooks where name = $1`
+
 // Renew tells the relays that a process still has the endpoints in its tools file.
 func Renew(ctx context.Context, pool *pgxpool.Pool, endpoints []*Endpoint) error {
 	b := pg.Begin()

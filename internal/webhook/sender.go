@@ -15,7 +15,10 @@ import (
 
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/loop"
+	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/internal/results"
+	"github.com/semel-dev/semel/internal/stream"
+	"github.com/semel-dev/semel/schemas"
 )
 
 const (
@@ -45,6 +48,8 @@ type sender struct {
 	source   string
 	log      *slog.Logger
 	refusals *loop.Trouble
+
+	registered registration
 
 	flying int
 	ended  outcomes
@@ -116,6 +121,10 @@ func (s *sender) pass(ctx context.Context, room int, back chan<- attempt) error 
 			s.ended.putOff(d.unused(), 0, "")
 		case records[i] == nil: // retention keeps only the intent's last revision, which has its own delivery
 			s.ended.done.add(d)
+		case !selects(s.registered.ResultFilter, records[i]): // queued under an earlier filter
+			s.ended.done.add(d)
+		case !selects(s.Filter, records[i]): // in a rollout, it is for a process with the newer file
+			s.ended.putOff(d.unused(), time.Second, "a sender's tools file has another filter than the last that was started")
 		default:
 			s.flying++
 			go func() {
@@ -126,6 +135,11 @@ func (s *sender) pass(ctx context.Context, room int, back chan<- attempt) error 
 		}
 	}
 	return err
+}
+
+func selects(filter schemas.ResultFilter, rec *record.Record) bool {
+	in := rec.Intent()
+	return stream.Selects(filter, in.Tenant, record.Bare(in.Tool), in.State, in.Alert())
 }
 
 var awayStatuses = []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
