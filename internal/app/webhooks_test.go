@@ -221,3 +221,21 @@ func TestAWebhookGetsNothingThatItsFilterNoLongerSelects(t *testing.T) {
 		Contains(t, endpoint.Requests()[i].Body, `"key":"`+key+`"`)
 	}
 }
+
+func TestRetryAfterPausesOnlyAnEndpointThatIsAwayAndRetryEndsThat(t *testing.T) {
+	w := newWorld(t, standardTools, Succeed)
+	var up atomic.Bool
+	endpoint := w.hook("billing", `concurrency: 1`, func(w http.ResponseWriter, r Received) {
+		if !up.Load() {
+			Status(429, "Retry-After", "3600")(w, r)
+		}
+	})
+	w.start(app.Roles...)
+	w.submitMany("read", 20, "")
+	w.webhook("billing", func(s schemas.WebhookStatus) bool { return len(s.Failures) == 16 && s.Pending == 20 })
+	Equal(t, "requests before the pause", endpoint.Count(), 16)
+	up.Store(true)
+	w.do("POST", "/v1/webhooks/billing/retry", "")
+	w.webhook("billing", drained)
+	Equal(t, "requests", endpoint.Count(), 36)
+}

@@ -92,6 +92,9 @@ func (s *sender) exchange(ctx context.Context, limit int) (claimed []delivery, e
 	}
 	*o = outcomes{}
 	if len(registered) > 0 {
+		if registered[0].Retries != s.registered.Retries {
+			s.away = 0
+		}
 		s.registered = registered[0]
 	}
 	return claimed, nil

@@ -31,9 +31,10 @@ func Register(ctx context.Context, pool *pgxpool.Pool, endpoints []*Endpoint) er
 // registration is a webhook as the last process to start has described it.
 type registration struct {
 	schemas.ResultFilter
+	Retries int32
 }
 
-const registrationSQL = `select tenants, tools, states from semel.webhooks where name = $1`
+const registrationSQL = `select tenants, tools, states, retries from semel.webhooks where name = $1`
 
 // Renew tells the relays that a process still has the endpoints in its tools file.
 func Renew(ctx context.Context, pool *pgxpool.Pool, endpoints []*Endpoint) error {
@@ -85,7 +86,7 @@ func Retry(ctx context.Context, pool *pgxpool.Pool, subject, name string) (int64
 	var counts []int64
 	b := pg.Begin()
 	pg.Collect(b, &counts, pgx.RowTo[int64], retrySQL, name)
-	b.Queue(`update semel.webhooks set disabled = false where name = $1`, name)
+	b.Queue(`update semel.webhooks set disabled = false, retries = retries + 1 where name = $1`, name)
 	b.Queue(`select semel.note('webhook_retried', $1, '', json_build_object('webhook', $2::text))`, subject, name)
 	if err := pg.Commit(ctx, pool, b); err != nil {
 		return 0, fmt.Errorf("retry the webhook's deliveries: %w", err)

@@ -24,8 +24,9 @@ import (
 const (
 	idlePoll       = 100 * time.Millisecond
 	longestBackoff = time.Hour
-	// After this many requests in a row that found the endpoint away, it gets one at a time.
-	awayAfter = 16
+	// After this many requests in a row that found the endpoint away, it gets one at a time, with pauses.
+	awayAfter    = 16
+	longestPause = time.Minute
 	// How long requests under way may take to finish at shutdown.
 	drain = 3 * time.Second
 )
@@ -53,7 +54,7 @@ type sender struct {
 
 	flying int
 	ended  outcomes
-	// away counts toward awayAfter, and nothing is sent before notBefore.
+	// away counts toward awayAfter, and from then on nothing is sent before notBefore.
 	away      int
 	notBefore time.Time
 }
@@ -96,12 +97,12 @@ func (s *sender) run(ctx context.Context) {
 
 func (s *sender) room() int {
 	switch {
+	case s.away < awayAfter:
+		return s.Concurrency - s.flying
 	case time.Now().Before(s.notBefore):
 		return 0
-	case s.away >= awayAfter:
-		return max(0, 1-s.flying)
 	}
-	return s.Concurrency - s.flying
+	return max(0, 1-s.flying)
 }
 
 // pass records the attempts that have ended, and starts up to room more.
@@ -149,10 +150,8 @@ func (s *sender) note(a attempt) {
 	s.flying--
 	if !slices.Contains(awayStatuses, a.reply.Status) {
 		s.away = 0
-	} else if s.away++; a.reply.RetryAfter > 0 {
-		s.notBefore = time.Now().Add(min(a.reply.RetryAfter, longestBackoff))
-	} else if s.away >= awayAfter {
-		s.notBefore = time.Now().Add(min(s.Retry.Backoff, time.Minute))
+	} else if s.away++; s.away >= awayAfter {
+		s.notBefore = time.Now().Add(min(max(s.Retry.Backoff, a.reply.RetryAfter), longestPause))
 	}
 	switch {
 	case a.reply.Outcome == tool.Done:

@@ -41,6 +41,7 @@ create table semel.webhooks (
     tools         text[],
     states        text[],
     disabled      boolean not null default false, -- it answered 410
+    retries       integer not null default 0,     -- of an operator's; each ends the senders' pause
     seen_at       timestamptz not null default now(),
     missing_since timestamptz -- since when no process has had it in its tools file
 );
