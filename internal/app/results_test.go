@@ -139,7 +139,7 @@ func TestTheStreamOfResultsIsFilteredAndRefusesWhatItCannotServe(t *testing.T) {
 	w.exec(`delete from semel.result_log where position < 3`)
 	for query, want := range map[string]string{
 		"?state=done": "no result has the state", "?since=yesterday": "RFC 3339", "?tenant=%00": "not the name", "?tools=x": "tools",
-		"?cursor=17": "not a cursor", "?cursor=00000000-3-0": "not a cursor", "?cursor=" + log + "-99-0": "ahead of the ledger", "?cursor=" + first: "90 days",
+		"?cursor=17": "not a cursor", "?cursor=00000000-3-0-0": "not a cursor", "?cursor=" + log + "-99-0-0": "restore", "?cursor=" + first: "90 days",
 	} {
 		refused := w.Get("/v1/results" + query)
 		Equal(t, query, refused.Code, schemas.CodeInvalidRequest)
@@ -297,4 +297,22 @@ func TestAKeyThatIsUsedAgainHasAResultOfItsOwn(t *testing.T) {
 		Equal(t, "whole", got.Data.Result != nil, i == 1)
 		msg.Ack()
 	}
+}
+
+func TestACursorFromBeforeARestoreStaysRefused(t *testing.T) {
+	w := serving(t, standardTools, Succeed)
+	publish := func(key string, total int) {
+		w.Run("keyed", key, `{}`, schemas.Committed)
+		w.logged(total)
+	}
+	publish("kept", 1)
+	publish("lost", 2)
+	live := w.Follow("")
+	kept, lost := Receive(t, live), Receive(t, live)
+	w.exec(`delete from semel.result_log where position = 2`) // as a restore leaves it
+	publish("new", 2)
+	publish("newer", 3)
+	Equal(t, "a stream that stayed open", Receive(t, live).Kind, "problem")
+	Contains(t, w.Get("/v1/results?cursor="+lost.Cursor).Detail, "restore")
+	Equal(t, "after a cursor that the backup holds", Receive(t, w.Follow("?cursor="+kept.Cursor)).Data.Key, "new")
 }

@@ -54,7 +54,7 @@ type Item struct {
 }
 
 const pageSQL = `
-select position, intents, revisions, before + weight >= $6 from (
+select position, at, intents, revisions, before + weight >= $6 from (
 	select *, sum(weight) over (order by position) - weight as before from semel.result_log
 	where position >= $1 and position < $2 and semel.selects($3, $4, $5, tenant, tool, state, alert)) running
 where before < $6 order by position`
@@ -76,6 +76,7 @@ func (l *Log) Next(ctx context.Context, from Cursor, filter schemas.ResultFilter
 
 	type entry struct {
 		Position  int64
+		At        time.Time
 		Intents   []int64
 		Revisions []int32
 		Fills     bool
@@ -84,26 +85,28 @@ func (l *Log) Next(ctx context.Context, from Cursor, filter schemas.ResultFilter
 		entries []entry
 		all     entry
 		kept    []bounds
-		next    = l.at(min(end, from.position+pageSpan), 0)
+		upTo    = min(end, from.position+pageSpan)
 	)
 	b := pg.Begin()
-	pg.Collect(b, &entries, pgx.RowToStructByPos[entry], pageSQL, from.position, next.position, filter.Tenants, filter.Tools, filter.States, pageWeight)
-	pg.Collect(b, &kept, pgx.RowToStructByPos[bounds], boundsSQL)
+	pg.Collect(b, &entries, pgx.RowToStructByPos[entry], pageSQL, from.position, upTo, filter.Tenants, filter.Tools, filter.States, pageWeight)
+	pg.Collect(b, &kept, pgx.RowToStructByPos[bounds], boundsSQL, from.reached())
+	pg.Collect(b, &kept, pgx.RowToStructByPos[bounds], boundsSQL, upTo-1)
 	if err := pg.Commit(ctx, l.pool, b); err != nil {
 		return nil, from, fmt.Errorf("read the results log: %w", err)
 	} else if err := kept[0].check(from); err != nil {
 		return nil, from, err
 	}
 	var after []Cursor
+	next := l.at(upTo, 0, kept[1].Stamp)
 	for _, e := range entries {
 		for i := range e.Intents {
 			if e.Position > from.position || i >= from.skip {
 				all.Intents, all.Revisions = append(all.Intents, e.Intents[i]), append(all.Revisions, e.Revisions[i])
-				after = append(after, l.past(e.Position, i, len(e.Intents)))
+				after = append(after, l.past(e.Position, e.At, i, len(e.Intents)))
 			}
 		}
 		if e.Fills {
-			next = l.at(e.Position+1, 0)
+			next = l.at(e.Position+1, 0, e.At)
 		}
 	}
 	records, err := Read(ctx, l.pool, all.Intents, all.Revisions)
@@ -124,7 +127,7 @@ func (l *Log) poll(ctx context.Context) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if time.Since(l.polled) >= pollInterval {
-		kept, err := l.bounds(ctx)
+		kept, err := l.bounds(ctx, 0)
 		if err != nil {
 			return 0, err
 		}
