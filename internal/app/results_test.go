@@ -316,3 +316,11 @@ func TestACursorFromBeforeARestoreStaysRefused(t *testing.T) {
 	Contains(t, w.Get("/v1/results?cursor="+lost.Cursor).Detail, "restore")
 	Equal(t, "after a cursor that the backup holds", Receive(t, w.Follow("?cursor="+kept.Cursor)).Data.Key, "new")
 }
+
+func TestADatabaseErrorClosesAFeedWithNoProblem(t *testing.T) {
+	w := newWorld(t, standardTools, Succeed)
+	w.start("api")
+	events := w.Follow("")
+	w.exec(`alter table semel.result_log rename to away`)
+	Equal(t, "the last event", Receive(t, events).Raw, "")
+}

@@ -85,9 +85,14 @@ func (d *door) results(ctx context.Context, s *service.Session, in *resultsInput
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Accel-Buffering", "no") // for nginx
 		out := bufio.NewWriterSize(eventWriter{w}, 64<<10)
-		if err := follow(ctx, feed, out); ctx.Err() == nil && !errors.Is(err, context.Canceled) && out.Flush() == nil {
+		err := follow(ctx, feed, out)
+		if ctx.Err() != nil || errors.Is(err, context.Canceled) || out.Flush() != nil {
+			return
+		}
+		// A problem tells the client to stay away, so what may pass only closes the stream.
+		if ended := d.problem(err); ended.Code != schemas.CodeUnavailable {
 			fmt.Fprint(out, "event: problem\ndata: ")
-			_ = writeJSON(out, d.problem(err))
+			_ = writeJSON(out, ended)
 			fmt.Fprintln(out)
 			_ = out.Flush() // the stream ends either way
 		}
