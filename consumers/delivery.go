@@ -51,7 +51,7 @@ func (s *subscription) deliver(ctx context.Context, d *delivery, trouble *loop.T
 		}
 	}
 
-	handling, cancel := context.WithCancel(ctx)
+	handling, cancel := context.WithCancel(context.WithValue(ctx, groupKey{}, s.group.Name))
 	defer cancel()
 	msg := message.NewMessageWithContext(handling, id, body)
 	for name := range d.Headers() {

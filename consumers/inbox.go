@@ -54,8 +54,8 @@ type Inbox struct {
 	open *semaphore.Weighted
 	// repeating is positive while lookups are worth their statement.
 	repeating atomic.Int64
-	// owner is the one handler that uses the inbox.
-	owner atomic.Pointer[string]
+	// owner is the one handler that uses the inbox, and group the one that the database has for it.
+	owner, group atomic.Pointer[string]
 }
 
 // NewInbox creates the inbox's tables if they are missing. The database need not be Semel's.
@@ -83,7 +83,7 @@ func NewInbox(ctx context.Context, pool *pgxpool.Pool, config InboxConfig) (*Inb
 func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 	// Even "if not exists" needs the right to create, and fails when two processes race.
 	var exist bool
-	if err := pool.QueryRow(ctx, `select to_regclass('semel_inbox_failures') is not null`).Scan(&exist); err != nil || exist {
+	if err := pool.QueryRow(ctx, `select to_regclass('semel_inbox_groups') is not null`).Scan(&exist); err != nil || exist {
 		return err
 	}
 	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
@@ -94,7 +94,7 @@ func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 
 // Run is Subscriber.Run under the inbox, with Tend beside it.
 func (in *Inbox) Run(ctx context.Context, from *Subscriber, filter Filter, handle message.NoPublishHandlerFunc) error {
-	if err := in.claim(from.config.Group + " " + Topic(filter)); err != nil {
+	if err := in.claim(ctx, from.config.Group, from.config.Group+" "+Topic(filter)); err != nil {
 		return err
 	}
 	var tending sync.WaitGroup
@@ -115,17 +115,11 @@ func (in *Inbox) Middleware(next message.HandlerFunc) message.HandlerFunc {
 		return err
 	}
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if err := in.claim(message.HandlerNameFromCtx(msg.Context())); err != nil {
+		ctx := msg.Context()
+		group, _ := ctx.Value(groupKey{}).(string)
+		if err := in.claim(ctx, group, message.HandlerNameFromCtx(ctx)); err != nil {
 			return nil, err
 		}
 		return nil, in.handle(msg, handle)
 	}
-}
-
-// claim refuses a second handler, which would silently skip the events that the first has marked.
-func (in *Inbox) claim(handler string) error {
-	if in.owner.CompareAndSwap(nil, &handler); *in.owner.Load() != handler {
-		return fmt.Errorf("the inbox %s is in use by the handler %q; give each handler an inbox of its own name", in.config.Name, *in.owner.Load())
-	}
-	return nil
 }

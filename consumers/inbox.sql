@@ -25,3 +25,9 @@ create table if not exists semel_inbox_failures (
     primary key (consumer, intent, created_at, revision)
 );
 create index if not exists semel_inbox_replays on semel_inbox_failures (consumer, event) where replay;
+
+-- The one group that feeds each consumer.
+create table if not exists semel_inbox_groups (
+    consumer   text collate "C" primary key,
+    group_name text not null
+);

@@ -221,6 +221,13 @@ func TestASecondHandlerCannotShareAnInbox(t *testing.T) {
 	Eventually(t, "the first to run", func() bool { return s.rows() == 1 })
 	Contains(t, fmt.Sprint(under(inbox, consumers.HandleTx(insert))(delivered("k", 1, schemas.Failed))), "an inbox of its own name")
 	Contains(t, fmt.Sprint(consumers.HandleTx(insert)(delivered("k", 1, schemas.Failed))), "needs an inbox")
+
+	// Nor can another service, with or without a router.
+	other := w.subscriber(consumers.Config{Group: "audit"})
+	msg := Receive(t, Must(other.Subscribe(t.Context(), "results"))(t))
+	defer msg.Ack()
+	Contains(t, fmt.Sprint(under(s.inbox(consumers.InboxConfig{Name: "billing"}), consumers.HandleTx(insert))(msg)), "belongs to the group billing")
+	Contains(t, fmt.Sprint(s.inbox(consumers.InboxConfig{Name: "billing"}).Run(Bounded(t), other, consumers.Filter{}, consumers.HandleTx(insert))), "belongs to the group billing")
 }
 
 func TestMarksAndOvercomeFailuresExpire(t *testing.T) {
