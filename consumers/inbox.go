@@ -50,7 +50,7 @@ type Inbox struct {
 	trouble *loop.Trouble
 	lookups *batch.Batcher[*job]
 	batches *batch.Batcher[*job]
-	// open leaves one connection free, or handlers that also use the pool would deadlock.
+	// open bounds the transactions on the pool.
 	open *semaphore.Weighted
 	// repeating is positive while lookups are worth their statement.
 	repeating atomic.Int64
@@ -72,7 +72,7 @@ func NewInbox(ctx context.Context, pool *pgxpool.Pool, config InboxConfig) (*Inb
 	}
 	config.Attempts, config.Logger = cmp.Or(config.Attempts, 15), cmp.Or(config.Logger, slog.Default()).With("inbox", config.Name)
 	in := &Inbox{pool: pool, config: config, trouble: loop.NewTrouble(config.Logger, "reach the inbox's database")}
-	in.open = semaphore.NewWeighted(int64(max(1, pool.Config().MaxConns-1)))
+	in.open = boundOf(pool)
 	in.lookups = batch.New(schemas.MaxBatch, 1, in.lookUp)
 	if config.Batch > 1 {
 		in.batches = batch.New(config.Batch, 2, in.applyTogether)

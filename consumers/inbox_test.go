@@ -285,3 +285,22 @@ func TestAKeyThatIsUsedAgainStartsAfresh(t *testing.T) {
 	})
 	Eventually(t, "both to be replayed", func() bool { return s.applied() == "k:first k:second p:first p:second" })
 }
+
+func TestInboxesOnOnePoolLeaveAConnectionForTheirHandlers(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	s.pool = Must(pgxpool.New(t.Context(), s.url+"&pool_max_conns=2"))(t)
+	defer s.pool.Close()
+	bounded := Bounded(t)
+	var deliveries errgroup.Group
+	for _, inbox := range []*consumers.Inbox{s.inbox(consumers.InboxConfig{Name: "billing"}), s.inbox(consumers.InboxConfig{Name: "audit"})} {
+		handle := under(inbox, consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e event) error {
+			return errors.Join(s.pool.Ping(bounded), insert(ctx, tx, e))
+		}))
+		for i := range 10 {
+			deliveries.Go(func() error { return handle(delivered(fmt.Sprint(i), 1, schemas.Committed)) })
+		}
+	}
+	Equal(t, "error", deliveries.Wait(), nil)
+	Equal(t, "rows", s.rows(), 20)
+}
