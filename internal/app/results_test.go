@@ -324,3 +324,22 @@ func TestADatabaseErrorClosesAFeedWithNoProblem(t *testing.T) {
 	w.exec(`alter table semel.result_log rename to away`)
 	Equal(t, "the last event", Receive(t, events).Raw, "")
 }
+
+func TestAGroupsFormerFilterIsNoLag(t *testing.T) {
+	w := serving(t, standardTools, Succeed)
+	w.submitMany("keyed", 3, "")
+	w.submitMany("read", 1, "")
+	w.logged(4)
+	subscriber := Must(consumers.NewSubscriber(w.broker.Connect(), consumers.Config{Group: "billing"}))(t)
+	defer subscriber.Close()
+	lag := func(want float64) {
+		t.Helper()
+		Eventually(t, fmt.Sprint("a lag of ", want), func() bool { return w.metric(`depth{stage="consumers"}`) == want })
+	}
+	Equal(t, "the first filter", subscriber.SubscribeInitialize("results?tool=keyed"), nil)
+	Equal(t, "the second", subscriber.SubscribeInitialize("results?tool=read"), nil)
+	lag(1)
+	msg := Receive(t, Must(subscriber.Subscribe(t.Context(), "results?tool=keyed"))(t))
+	defer msg.Nack()
+	lag(3)
+}
