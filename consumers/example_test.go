@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel-dev/semel"
 	"github.com/semel-dev/semel/consumers"
@@ -42,6 +43,10 @@ func printRefunds(ctx context.Context, conn *nats.Conn) error {
 		return err
 	}
 	return subscriber.Run(ctx, refunds, consumers.Handle(func(ctx context.Context, e Refunded) error {
+		if e.Args == nil || e.Result == nil {
+			fmt.Println(e.Key, "was refunded")
+			return nil
+		}
 		fmt.Println(e.Args.Invoice, "was refunded as", e.Result.ID)
 		return nil
 	}))
@@ -52,6 +57,9 @@ func ExampleSubscriber_Run() {
 	// Output: 4471 was refunded as re_1
 }
 
+// This parks the event, for a person to book.
+var errNoAmount = consumers.Permanent(errors.New("retention has removed the amount"))
+
 func bookRefunds(ctx context.Context, subscriber *consumers.Subscriber, pool *pgxpool.Pool) error {
 	inbox, err := consumers.NewInbox(ctx, pool, consumers.InboxConfig{Name: "booking"})
 	if err != nil {
@@ -59,6 +67,9 @@ func bookRefunds(ctx context.Context, subscriber *consumers.Subscriber, pool *pg
 	}
 	intents := outbox.New(pool)
 	return inbox.Run(ctx, subscriber, refunds, consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e Refunded) error {
+		if e.Args == nil {
+			return errNoAmount
+		}
 		_, err := tx.Exec(ctx, `insert into refunds (intent, cents) values ($1, $2) on conflict do nothing`, e.ID, e.Args.Cents)
 		if err == nil {
 			_, err = intents.EnqueueTx(ctx, tx, schemas.Request{Tool: "send_receipt", Key: "receipt-" + e.ID, Tenant: e.Tenant})
@@ -79,6 +90,9 @@ func bookQuickly(ctx context.Context, subscriber *consumers.Subscriber, pool *pg
 		return err
 	}
 	return inbox.Run(ctx, subscriber, refunds, consumers.HandleQueued(func(_ context.Context, writes *pgx.Batch, e Refunded) error {
+		if e.Args == nil {
+			return errNoAmount
+		}
 		writes.Queue(`insert into refunds (intent, cents) values ($1, $2) on conflict do nothing`, e.ID, e.Args.Cents)
 		return nil
 	}))
@@ -106,11 +120,32 @@ func ExampleInbox_Middleware() {
 			return err
 		}
 		return route(ctx, subscriber, inbox, consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e Refunded) error {
+			if e.Args == nil {
+				return errNoAmount
+			}
 			_, err := tx.Exec(ctx, `insert into refunds (intent, cents) values ($1, $2)`, e.ID, e.Args.Cents)
 			return err
 		}))
 	}))
 	// Output: 4000 cents
+}
+
+func TestTheExamplesTakeAnEventWithNoArgumentsOrResult(t *testing.T) {
+	w, s := newWorld(t), newService(t)
+	w.background(func(ctx context.Context) error { return printRefunds(ctx, w.broker.Connect()) })
+	for key, book := range map[string]func(context.Context, *consumers.Subscriber, *pgxpool.Pool) error{"alone": bookRefunds, "batched": bookQuickly} {
+		stop := w.background(func(ctx context.Context) error {
+			return book(ctx, w.subscriber(consumers.Config{Group: "billing"}), s.pool)
+		})
+		msg := delivered(key, 3, schemas.Committed)
+		testenv.Must(w.broker.JetStream().Publish(t.Context(), "semel.results.default.refund.committed", msg.Payload, jetstream.WithMsgID(msg.UUID)))(t)
+		inbox := s.inbox(consumers.InboxConfig{Name: "booking"})
+		testenv.Eventually(t, "a parked event", func() bool {
+			return strings.Contains(fmt.Sprint(testenv.Must(inbox.Parked(t.Context()))(t)), msg.UUID+" 1 "+errNoAmount.Error())
+		})
+		w.idle()
+		stop()
+	}
 }
 
 func TestTheManualShowsTheseExamples(t *testing.T) {
