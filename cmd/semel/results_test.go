@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/semel-dev/semel/consumers"
 	. "github.com/semel-dev/semel/internal/testenv"
@@ -64,4 +65,18 @@ func TestOperatorsSeeAndReplayParkedEvents(t *testing.T) {
 	Contains(t, semel("inbox", "parked", "booking"), event, "no such invoice")
 	Contains(t, semel("inbox", "replay", "booking", event), "Queued 1")
 	Equal(t, "asked for", Value[bool](t, pool, `select replay from semel_inbox_failures`), true)
+}
+
+func TestAGroupFindsAWrappedToolByItsBareName(t *testing.T) {
+	t.Parallel()
+	broker := NATS(t)
+	cmd := command(t, "mcp", "--data-dir", t.TempDir(), "--database-url", Database(t), "--nats-url", broker.URL,
+		"--", "env", "-u", "RUN_AS_SEMEL", MCPServerVariable+"="+NewProvider(t, Succeed).URL, Must(os.Executable())(t))
+	host := NewHost(t, &mcp.CommandTransport{Command: cmd})
+	Contains(t, host.Call("refund", `{"idempotency_key":"k"}`), "ok")
+	subscriber := Must(consumers.NewSubscriber(broker.Connect(), consumers.Config{Group: "billing"}))(t)
+	defer subscriber.Close()
+	msg := Receive(t, Must(subscriber.Subscribe(t.Context(), "results?tool=refund"))(t))
+	Contains(t, string(msg.Payload), `"tool":"refund@`, `"key":"k"`)
+	msg.Ack()
 }

@@ -65,9 +65,9 @@ func (b *Broker) workPrefix() string { return "semel.work." + b.installation[:8]
 // WorkSubject carries one tool's work.
 func (b *Broker) WorkSubject(tool string) string { return b.workPrefix() + token(tool) }
 
-// ResultSubject carries one intent's result.
-func ResultSubject(in *schemas.Intent) string {
-	return resultPrefix + token(in.Tenant) + "." + token(in.Tool) + "." + string(in.State)
+// ResultSubject carries one intent's result. The tool's name is without its route, as filters have it.
+func ResultSubject(tenant, tool string, state schemas.State) string {
+	return resultPrefix + token(tenant) + "." + token(tool) + "." + string(state)
 }
 
 // token percent-encodes all but letters, digits, "-" and "_".

@@ -159,7 +159,7 @@ func resultMessage(source string, row int64, rec *record.Record, limit int) (*na
 	// The broker remembers an id for two minutes, and must drop neither a repair, nor a
 	// replay, nor the result of a key that was used again.
 	id := event.ID + stream.IDMark + strconv.FormatInt(row, 10)
-	return &nats.Msg{Subject: stream.ResultSubject(in), Data: body, Header: nats.Header{
+	return &nats.Msg{Subject: stream.ResultSubject(in.Tenant, record.Bare(in.Tool), in.State), Data: body, Header: nats.Header{
 		jetstream.MsgIDHeader: {id}, "Content-Type": {results.ContentType},
 	}}, err
 }
