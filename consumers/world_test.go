@@ -69,7 +69,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	t.Parallel()
-	w := &world{t: t, databaseURL: Database(t), broker: NATS(t)}
+	w := &world{t: t, databaseURL: Migrated(t), broker: NATS(t)}
 	w.pool = Pool(t, w.databaseURL)
 	w.start()
 	t.Cleanup(func() { w.Stop(t.Context()) })
