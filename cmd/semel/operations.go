@@ -74,7 +74,7 @@ func statusCommand() *cobra.Command {
 
 func printHolds(cmd *cobra.Command, tool *schemas.ToolInfo) {
 	for _, h := range tool.Holds {
-		fmt.Fprintln(cmd.OutOrStdout(), printable(words(" ", tool.Name+":", string(h.Cause), when(h.Tenant != "", "for %s", h.Tenant),
+		fmt.Fprintln(cmd.OutOrStdout(), printable(words(" ", tool.Name+":", string(h.Cause), when(h.Tenant != "", "for the tenant %s", h.Tenant),
 			"since", stamp(h.Since), when(h.Subject != "", "by %s", h.Subject), when(h.Reason != "", "(%s)", h.Reason))))
 	}
 }

@@ -43,7 +43,7 @@ func TestAnIntentTakesEffectOnceAndItsResultComesOut(t *testing.T) {
 	event := w.results(1)[0]
 	Equal(t, "subject", event.subject, "semel.results.default.keyed.committed")
 	Equal(t, "event id", event.ID, fmt.Sprintf("%s:%d", first.ID, first.Revision))
-	Equal(t, "message id", event.messageID, event.ID+"#1")
+	Equal(t, "message id", event.messageID, event.ID)
 	Equal(t, "data", string(Must(json.Marshal(event.Data))(t)), string(Must(json.Marshal(first.Intent))(t)))
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	cloudevent "github.com/cloudevents/sdk-go/v2/event"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/semel-dev/semel/consumers"
@@ -278,10 +279,18 @@ func TestAKeyThatIsUsedAgainHasAResultOfItsOwn(t *testing.T) {
 		fmt.Fprintf(w, "%q", strings.Repeat("x", 1<<20)) // so that a subscriber asks the ledger for it, by id
 	})
 	w.start("api", "relay", "dispatcher")
+	js := w.broker.JetStream()
+	config := Must(js.Stream(t.Context(), "SEMEL_RESULTS"))(t).CachedInfo().Config
+	config.Duplicates = 100 * time.Millisecond
+	Must(js.UpdateStream(t.Context(), config))(t)
 	stopRetention := w.start("reconciler")
 	w.Submit("refund", "k", `{}`)
 	Eventually(t, "the key to be forgotten", func() bool { return w.count("semel.intents") == 0 })
 	stopRetention(t.Context())
+	Eventually(t, "the broker to forget its id", func() bool {
+		_, err := js.Publish(t.Context(), "semel.results.a.b.c", nil, jetstream.WithMsgID(w.results(1)[0].ID), jetstream.WithExpectLastSequence(0))
+		return err != nil // a duplicate would be acknowledged, whatever it expects
+	})
 	w.Submit("refund", "k", `{}`)
 	published := w.results(2)
 	Equal(t, "the second id", published[1].ID, published[0].ID)

@@ -40,6 +40,9 @@ func (s *Session) Bulk(ctx context.Context, bulk schemas.Bulk) (schemas.BulkRepo
 	if err := cmp.Or(s.may(auth.Administer), checkBulk(&bulk)); err != nil {
 		return schemas.BulkReport{}, err
 	}
+	if bulk.DryRun {
+		bulk.Reason = cmp.Or(bulk.Reason, "a dry run needs none")
+	}
 	find := s.selected
 	if bulk.Outcomes != nil {
 		find = s.listed
@@ -100,7 +103,7 @@ func (s *Session) selected(ctx context.Context, bulk *schemas.Bulk) (targets []t
 	order := func(revision int32) rules.Observation {
 		switch bulk.Order {
 		case schemas.VerbResolve:
-			return rules.Resolve{Order: s.Having(revision).because(cmp.Or(bulk.Reason, "a dry run")), Outcome: bulk.Outcome}
+			return rules.Resolve{Order: s.Having(revision).because(bulk.Reason), Outcome: bulk.Outcome}
 		case schemas.VerbRetry:
 			return rules.Retry{Order: s.Having(revision).because(bulk.Reason), OnlyProved: true}
 		case schemas.VerbCancel:

@@ -25,7 +25,7 @@ type Head struct {
 // TypePrefix and a state make an event's type.
 const TypePrefix = "dev.semel.intent."
 
-// IDMark ends the event's id in a Nats-Msg-Id.
+// IDMark follows the event's id in the Nats-Msg-Id of an event that is published again.
 const IDMark = "#"
 
 // ReadHead reports false for a message that is not a result event.

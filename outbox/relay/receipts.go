@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/stream"
 )
@@ -45,9 +44,9 @@ func (r *receipt) anchor(seq uint64, event string) {
 // void makes the receipt count as lost, so that its results are published again.
 func (r *receipt) void() { r.LastSeq = math.MaxInt64 }
 
-func (r *receipt) add(row handoff.Results) {
+func (r *receipt) add(row resultRow) {
 	r.rows = append(r.rows, row.Row)
-	r.entries.add(row)
+	r.entries.add(row.Results)
 }
 
 // store trades outbox rows for their receipt and their entries in the log. It waits for

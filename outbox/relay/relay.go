@@ -24,7 +24,7 @@ type Relay struct {
 	log    *slog.Logger
 
 	work    chan []handoff.Work
-	results chan handoff.Results
+	results chan resultRow
 	// notified starts a scan at once; expecting only shortens the pause before it.
 	notified, expecting loop.Signal
 	// ready mirrors the connection's state, whose own lock a stuck socket can hold.
@@ -41,7 +41,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, broker *stream.Broker, log *sl
 	}
 	r := &Relay{
 		pool: pool, broker: broker, log: log,
-		work: make(chan []handoff.Work, 1024), results: make(chan handoff.Results, 16),
+		work: make(chan []handoff.Work, 1024), results: make(chan resultRow, 16),
 		notified: loop.NewSignal(), expecting: loop.NewSignal(),
 	}
 	r.ready.Store(true)
@@ -78,7 +78,7 @@ func (r *Relay) SendWork(work []handoff.Work) {
 // SendResults waits a moment for room, which paces dispatchers to the broker.
 func (r *Relay) SendResults(results handoff.Results) {
 	select {
-	case r.results <- results:
+	case r.results <- resultRow{Results: results}:
 	case <-time.After(250 * time.Millisecond):
 	}
 }

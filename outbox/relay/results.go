@@ -20,6 +20,12 @@ import (
 	"github.com/semel-dev/semel/internal/stream"
 )
 
+// resultRow is a row of semel.result_outbox. Retention may have left it short of records, or with none.
+type resultRow struct {
+	handoff.Results
+	repeat bool
+}
+
 // Takes rows until they weigh about $2, and leases them by moving due.
 const takeResultsSQL = `
 with taken as (
@@ -30,7 +36,7 @@ with taken as (
 			from (select id, due, weight as size from semel.result_outbox
 				where due <= now() order by due limit $2 for update skip locked) due) running
 		where before < $2))
-	returning id, intents, revisions
+	returning id, repeat, intents, revisions
 )
 select * from taken order by id`
 
@@ -38,6 +44,7 @@ select * from taken order by id`
 func (r *Relay) takeResults(ctx context.Context) error {
 	type taken struct {
 		ID        int64
+		Repeat    bool
 		Intents   []int64
 		Revisions []int32
 	}
@@ -62,7 +69,7 @@ func (r *Relay) takeResults(ctx context.Context) error {
 		kept := slices.DeleteFunc(records[:len(row.Intents)], func(rec *record.Record) bool { return rec == nil })
 		records = records[len(row.Intents):]
 		select {
-		case r.results <- handoff.Results{Row: row.ID, Records: kept}:
+		case r.results <- resultRow{handoff.Results{Row: row.ID, Records: kept}, row.Repeat}:
 		case <-ctx.Done():
 		}
 	}
@@ -84,7 +91,7 @@ func (r *Relay) publishResults(ctx context.Context) {
 	for ctx.Err() == nil || len(r.results) > 0 && r.broker.Conn().IsConnected() {
 		select {
 		case first := <-r.results:
-			rows := []handoff.Results{first}
+			rows := []resultRow{first}
 			for n := len(first.Records); n < 4*scanLimit && len(r.results) > 0; n += len(rows[len(rows)-1].Records) {
 				rows = append(rows, <-r.results)
 			}
@@ -102,14 +109,13 @@ func (r *Relay) publishResults(ctx context.Context) {
 }
 
 // publishRows adds to the receipt each row whose events were all acknowledged, and
-// returns the others, which stay in the outbox and fall due again. Retention may have
-// left a row short of records, or with none.
-func (r *Relay) publishRows(rows []handoff.Results, limit int, into *receipt) (left []handoff.Results, failure error) {
+// returns the others, which stay in the outbox and fall due again.
+func (r *Relay) publishRows(rows []resultRow, limit int, into *receipt) (left []resultRow, failure error) {
 	source := r.broker.Source()
 	futures := make([][]jetstream.PubAckFuture, len(rows))
 	for i, row := range rows {
 		for _, rec := range row.Records {
-			message, err := resultMessage(source, row.Row, rec, limit)
+			message, err := row.message(source, rec, limit)
 			if err != nil {
 				failure = err
 				break
@@ -144,7 +150,7 @@ func (r *Relay) publishRows(rows []handoff.Results, limit int, into *receipt) (l
 	return left, failure
 }
 
-func resultMessage(source string, row int64, rec *record.Record, limit int) (*nats.Msg, error) {
+func (row *resultRow) message(source string, rec *record.Record, limit int) (*nats.Msg, error) {
 	event := results.Event(source, rec)
 	in := &event.Data
 	body, err := results.Encode(event)
@@ -156,9 +162,10 @@ func resultMessage(source string, row int64, rec *record.Record, limit int) (*na
 		}
 		body, err = results.Encode(event)
 	}
-	// The broker remembers an id for two minutes, and must drop neither a repair, nor a
-	// replay, nor the result of a key that was used again.
-	id := event.ID + stream.IDMark + strconv.FormatInt(row, 10)
+	id := event.ID
+	if row.repeat { // the broker remembers an id for two minutes, whatever became of its message
+		id += stream.IDMark + strconv.FormatInt(row.Row, 10)
+	}
 	return &nats.Msg{Subject: stream.ResultSubject(in.Tenant, record.Bare(in.Tool), in.State), Data: body, Header: nats.Header{
 		jetstream.MsgIDHeader: {id}, "Content-Type": {results.ContentType},
 	}}, err

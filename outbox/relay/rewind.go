@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/stream"
 )
 
@@ -28,7 +27,7 @@ type continuity struct {
 // In a cluster, the stream's server can restart unseen, but not in less time than this.
 const shortestRestart = time.Second
 
-func (r *Relay) publishWatched(ctx context.Context, proof *continuity, rows []handoff.Results, into *receipt) error {
+func (r *Relay) publishWatched(ctx context.Context, proof *continuity, rows []resultRow, into *receipt) error {
 	conn := r.broker.Conn()
 	reconnects := conn.Stats().Reconnects
 	if reconnects != proof.reconnects || time.Since(proof.at) > shortestRestart {

@@ -1,6 +1,6 @@
 -- +goose Up
 
--- A repeat is for the stream alone: it is not logged again.
+-- A repeat is for the stream alone: it is not logged again, and gets a message id of its own.
 alter table semel.result_outbox add repeat boolean not null default false;
 
 -- Every result that was published, in an order that no broker can lose or reuse. Positions
