@@ -54,7 +54,7 @@ func run() error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintln(table, "workload\tmeasure\tSemel\tRiver\tSemel's lead")
-	for _, w := range slices.Concat(workloads, consumerWorkloads) {
+	for _, w := range slices.Concat(workloads, controlWorkloads, consumerWorkloads) {
 		if *only != "" && !slices.Contains(strings.Split(*only, ","), w.name) {
 			continue
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"log/slog"
 	"os"
@@ -18,7 +17,10 @@ import (
 )
 
 // startSemel runs every stage with its defaults, and the tool as a function.
-func startSemel(ctx context.Context, t *trial) error {
+func startSemel(ctx context.Context, t *trial) error { return startSemelWith(ctx, t, schemas.Tool{}) }
+
+// startSemelWith approves at once whatever asks for it.
+func startSemelWith(ctx context.Context, t *trial, spec schemas.Tool) error {
 	natsURL, err := startBroker(t)
 	if err != nil {
 		return err
@@ -28,9 +30,9 @@ func startSemel(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.atEnd(conn.Close)
-	node, err := semel.Start(ctx, semel.Config{Pool: t.pool, NATS: conn, Key: rand.Text(), Tools: []semel.Tool{{
-		Name: "refund",
-		Run:  tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) { return t.tool(args), nil }),
+	node, err := semel.Start(ctx, semel.Config{Pool: t.pool, NATS: conn, Key: benchKey, Tools: []semel.Tool{{
+		Name: "refund", Spec: spec,
+		Run: tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) { return t.tool(args), nil }),
 	}}})
 	if err != nil {
 		return err
@@ -44,6 +46,9 @@ func startSemel(ctx context.Context, t *trial) error {
 		}
 		outcomes, err := node.EnqueueBatch(ctx, requests)
 		for _, outcome := range outcomes {
+			if outcome.Intent.State == schemas.AwaitingApproval {
+				_, outcome.Err = node.Approve(ctx, outcome.Intent.ID, semel.Order{Subject: "approver"})
+			}
 			if outcome.Err != nil {
 				return outcome.Err
 			}

@@ -15,9 +15,19 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-func TestKillsUnderLoadDoubleNothingLoseNothingAndKeepOrder(t *testing.T) {
+func TestKillsUnderLoadDoubleNothingLoseNothingAndKeepOrder(t *testing.T) { killUnderLoad(t, "") }
+
+func TestTheSameHoldsForAPacedAndGuardedTool(t *testing.T) {
+	killUnderLoad(t, `
+    limits: {concurrency: 30, per_tenant: {rate: 5000/s}}
+    policy: [{when: args.n < 0, then: deny}]
+    sensitive: [n]`)
+}
+
+func killUnderLoad(t *testing.T, settings string) {
 	t.Parallel()
 	const intents, locks, kills = 3000, 100, 4
+	const key = "SEMEL_KEY=one key for both of the workers"
 	var (
 		mu      sync.Mutex
 		effects [intents]int
@@ -38,7 +48,7 @@ func TestKillsUnderLoadDoubleNothingLoseNothingAndKeepOrder(t *testing.T) {
 		}
 		Succeed(w, r)
 	})
-	databaseURL, broker := Database(t), NATS(t)
+	databaseURL, broker := Migrated(t), NATS(t)
 	worker := func() *process {
 		dir := t.TempDir()
 		cmd := serveCmd(t, provider, dir, "--database-url", databaseURL, "--nats-url", broker.URL)
@@ -50,7 +60,8 @@ tools:
     timeout: 2s
     retry: {attempts: 10}
     http: {url: "${PROVIDER}"}
-    probe: {after: 1s, http: {url: "${PROVIDER}/lookup/{provider_key}"}}`), 0o600), nil)
+    probe: {after: 1s, http: {url: "${PROVIDER}/lookup/{provider_key}"}}`+settings), 0o600), nil)
+		cmd.Env = append(cmd.Env, key)
 		return launch(t, cmd)
 	}
 	workers, pool := []*process{worker(), worker()}, Pool(t, databaseURL)
@@ -73,6 +84,12 @@ tools:
 		return Value[int](t, pool, `select count(*) from semel.transitions where state = 'committed'`) == intents
 	})
 	t.Log("attempts that lapsed:", Value[int](t, pool, `select count(*) from semel.transitions where cause = 'lease_lapsed'`))
+	Eventually(t, "each intent to be sealed, and so counted, once", func() bool {
+		return Value[int](t, pool, `select coalesce(sum(value), 0)::int from semel.counters where name = 'intents' or label = 'committed'`) == 2*intents
+	})
+	verify := command(t, "audit", "verify", "--database-url", databaseURL, "--data-dir", t.TempDir())
+	verify.Env = append(verify.Env, key)
+	outputOf(t, verify, 0)
 	mu.Lock()
 	defer mu.Unlock()
 	for n, count := range effects {

@@ -60,7 +60,7 @@ func TestOperatorsSeeAndReplayParkedEvents(t *testing.T) {
 
 	pool := Pool(t, databaseURL)
 	inbox := Must(consumers.NewInbox(t.Context(), pool, consumers.InboxConfig{Name: "booking", Attempts: 1, Logger: Log(t)}))(t)
-	Must(inbox.Middleware(func(*message.Message) ([]*message.Message, error) { return nil, errors.New("no such invoice") })(message.NewMessage(event, nil)))(t)
+	Must(inbox.Middleware(func(*message.Message) ([]*message.Message, error) { return nil, errors.New("no such invoice") })(message.NewMessage(event, []byte(`{}`))))(t)
 	Contains(t, semel("inbox", "parked", "bookings"), "exit status 1", "no inbox named")
 	Contains(t, semel("inbox", "parked", "booking"), event, "no such invoice")
 	Contains(t, semel("inbox", "replay", "booking", event), "Queued 1")

@@ -56,6 +56,13 @@ create table semel.secrets (
     args     json not null
 ) with (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 50);
 create index secrets_due on semel.secrets (check_at);
+-- +goose StatementBegin
+do $$ begin
+    alter table semel.secrets alter args set compression lz4;
+exception when feature_not_supported then
+    null;
+end $$;
+-- +goose StatementEnd
 
 alter table semel.resubmissions
     add n      bigint generated always as identity,

@@ -184,9 +184,10 @@ end $$;
 create function semel.fingerprint(intent uuid, args json, identity jsonb) returns uuid
 language plpgsql stable as $$
 declare
-    written text := semel.comparable(args::jsonb, identity);
+    value   jsonb := semel.comparable(args::jsonb, identity);
+    written text := value;
 begin
-    if written ~ '\.\d*0[],}]' then
+    if jsonb_path_query_array(value, 'strict $.** ? (@.type() == "number")')::text ~ '\.\d*0[],]' then
         written := regexp_replace(written, '("(?:[^"\\]|\\.)*")|\.0+([],}])|(\.\d*[1-9])0+([],}])', '\1\2\3\4', 'g');
     end if;
     return semel.digest_uuid(semel.digest(intent::text, written));
@@ -269,7 +270,8 @@ create function semel.derive(identity jsonb, tenant text, tool text, workflow te
 language plpgsql stable as $$
 declare
     result semel.derived;
-    args   jsonb := semel.with_instants(raw_args::jsonb, identity);
+    given  jsonb := raw_args;
+    args   jsonb := semel.with_instants(given, identity);
     part   jsonb;
     action text[];
     named  record;
@@ -282,7 +284,7 @@ begin
     end loop;
 
     if identity ? 'sensitive' then
-        result.masked := nullif(semel.masked(raw_args::jsonb, identity), raw_args::jsonb);
+        result.masked := nullif(semel.masked(given, identity), given);
     end if;
 
     if lock is null and identity ? 'lock' then
