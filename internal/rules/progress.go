@@ -61,6 +61,8 @@ type Memory struct {
 	// Reopened and Spent restart the window and the attempts after a person's retry.
 	Reopened time.Time `json:"reopened,omitzero"`
 	Spent    int32     `json:"spent,omitzero"`
+	// Rewound is when the last loss of commits that it has allowed for was detected.
+	Rewound time.Time `json:"rewound,omitzero"`
 
 	Approval *Approval `json:"approval,omitzero"`
 	// Stranded says that its attempts ran out while the provider answered nobody, and
