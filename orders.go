@@ -61,3 +61,13 @@ func (n *Node) Pause(ctx context.Context, tool, tenant string, order Order) erro
 func (n *Node) Resume(ctx context.Context, tool, tenant string, order Order) error {
 	return n.node.Gate.Resume(ctx, tool, tenant, order.Subject, order.Reason)
 }
+
+// Rewind returns the loss of commits that holds all dispatch, or nil.
+func (n *Node) Rewind(ctx context.Context) (*schemas.Rewind, error) {
+	return n.node.Gate.Recovery.Held(ctx)
+}
+
+// Recover puts in doubt what may have run while the database lost commits, and resumes dispatch.
+func (n *Node) Recover(ctx context.Context, subject string, order schemas.Recovery) (schemas.RecoveryReport, error) {
+	return n.node.Gate.Recovery.Recover(ctx, subject, order)
+}

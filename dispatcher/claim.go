@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -12,6 +13,7 @@ import (
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/internal/rewind"
 	"github.com/semel-dev/semel/internal/stream"
 	"github.com/semel-dev/semel/internal/transition"
 )
@@ -25,14 +27,15 @@ import (
 // memory that is read with it would be out of date, and might lack a doubt.
 //
 // $8 is the epoch of the controls that the attempts will be checked against, and $9 says
-// that the intents must have been released from the tool's queues.
+// that the intents must have been released from the tool's queues. $11 is the site at which
+// the database was found to have lost nothing.
 func claimSQL(target string) string {
 	return `
 with claimed as (
 	update semel.outbox o
 	set state = 'running', revision = revision + 1, attempts = attempts + (state = 'pending')::int,
 		lease = $3, started_at = now(), deadline = now() + $5::interval, target = ` + target + `
-	where seq = any ($1::bigint[]) and version = $2
+	where seq = any ($1::bigint[]) and version = $2 and $11::text = (select semel.site())
 		and (state = 'pending' and num_nonnulls(sent_at) = 1 and (not $9::bool or num_nonnulls(queue) = 1)
 				and $8::bigint = (select epoch from semel.installation)
 			or state = 'running' and lease = any ($4::bigint[]))
@@ -54,7 +57,7 @@ var (
 	plainClaimSQL = claimSQL(`$6::int`)
 	// A tenant's credentials are part of where, and as whom, its attempt is sent.
 	tenantClaimSQL = claimSQL(`$6::int # (select coalesce(bit_xor(stamp), 0) from semel.credentials
-		where tenant = (select tenant from semel.intents i where i.seq = o.seq) and name = any ($11::text[]))`)
+		where tenant = (select tenant from semel.intents i where i.seq = o.seq) and name = any ($12::text[]))`)
 )
 
 // An intent whose lock is taken waits in Postgres, with no message and no worker.
@@ -63,6 +66,8 @@ update semel.outbox o set sent_at = null
 where seq = any ($1::bigint[]) and state = 'pending' and num_nonnulls(sent_at) = 1
 	and lock_id in (select unnest($2::bigint[])) is true
 	and seq is distinct from (select holder from semel.locks l where l.id = o.lock_id)`
+
+var errMoved = errors.New("the database has restarted, or another has taken its place")
 
 // claim is a committed set of attempts under one lease.
 type claim struct {
@@ -111,12 +116,20 @@ func (l *lane) claim(ctx context.Context, c *claim, ticket *stream.Ticket) error
 		versions, _ = json.Marshal(t.Versions) // text and numbers always encode
 	}
 	return loop.Retry(ctx, l.claimTrouble, func() error {
+		cleared, err := l.Gate.Watch.Clear(ctx)
+		if err != nil {
+			return err
+		}
+		epoch := c.controls.Epoch
+		if c.controls.Site != cleared.Site {
+			epoch = 0 // the same number may mean other controls there
+		}
 		c.lease, c.deadline = l.leases.open(), time.Now().Add(timeout)
 		b := pg.Begin()
 		admission := transition.BeginAdmission(b, l.Link, ticket.Locks)
 		admission.Admit()
 		statement, args := plainClaimSQL, []any{
-			ticket.Intents, ticket.Version, c.lease, unconfirmed, timeout, t.Target, l.Lease, c.controls.Epoch, c.released, string(versions),
+			ticket.Intents, ticket.Version, c.lease, unconfirmed, timeout, t.Target, l.Lease, epoch, c.released, string(versions), cleared.Site,
 		}
 		if t.Signed > 0 {
 			statement, args = tenantClaimSQL, append(args, t.Credentials[:t.Signed])
@@ -133,7 +146,18 @@ func (l *lane) claim(ctx context.Context, c *claim, ticket *stream.Ticket) error
 			return err
 		}
 		c.confirmed = time.Now()
-		admission.Committed()
-		return nil
+		if admission.Committed(); len(c.attempts) > 0 {
+			first := c.attempts[0]
+			l.Gate.Watch.Note(cleared.Site, rewind.Mark{Intent: first.Seq, Started: first.Progress.Started, Until: first.Progress.Started.Add(t.Spec.Keep.Key)})
+		} else if unconfirmed != nil {
+			// The crash that cost the confirmation may have changed the site too.
+			if err = l.Tools.Refresh(ctx); err == nil && l.Tools.Controls().Site != cleared.Site {
+				err = errMoved
+			}
+			if err != nil {
+				l.leases.close(c.lease, false)
+			}
+		}
+		return err
 	})
 }

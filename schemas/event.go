@@ -33,6 +33,7 @@ const (
 	EventResolved          EventType = "resolved"
 	EventRetried           EventType = "retried"
 	EventResumed           EventType = "resumed"
+	EventRewound           EventType = "rewound"
 	EventUndoRequested     EventType = "undo_requested"
 	EventDoubleEffect      EventType = "double_effect"
 )

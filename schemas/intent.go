@@ -136,6 +136,7 @@ const (
 	FailureToolError     FailureCode = "tool_error"      // the tool reported an error, which proves nothing
 	FailurePartial       FailureCode = "partial"         // the provider did only part of it
 	FailureLeaseLapsed   FailureCode = "lease_lapsed"    // the worker stopped during the call
+	FailureRewound       FailureCode = "rewound"         // the database lost commits, perhaps an attempt's
 	FailureInvalidArgs   FailureCode = "invalid_args"    // no request could be made from the arguments
 	FailureExpired       FailureCode = "expired"         // the tool's window closed
 	FailureUnrepeatable  FailureCode = "unrepeatable"    // the provider would no longer absorb a retry

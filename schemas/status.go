@@ -5,6 +5,7 @@ type Status struct {
 	Stages []Stage `json:"stages" nullable:"false"`
 	// Totals has accepted, committed, failed, canceled, unknown and duplicates.
 	Totals map[string]int64 `json:"totals,omitempty" doc:"Running totals. Only for a token with all tenants and tools."`
+	Rewind *Rewind          `json:"rewind,omitempty" doc:"Set while all dispatch is held, because the database has lost commits."`
 }
 
 // Stage is one place where intents, or results, wait.

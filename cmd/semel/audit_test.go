@@ -86,6 +86,12 @@ func TestVerifyNamesEachRecordThatWasTamperedWith(t *testing.T) {
 
 	// The server does not build on the shortened trail as if nothing had happened.
 	s.start()
+	Eventually(t, "the hold", func() bool { return strings.Contains(s.semel(0, "status"), "All dispatch is held") })
+	Contains(t, s.semel(1, "doctor"), "semel recover")
+	Contains(t, s.semel(2, "recover", "--backup-time", "last night"), "2027-01-31T")
+	Contains(t, s.semel(0, "recover", "--dry-run"), "has lost commits", "dry run")
+	Contains(t, s.semel(0, "recover", "--reason", "a drill"), "resumed")
+	Contains(t, s.semel(1, "recover"), "not held")
 	s.Run("refund", "afterwards", `{}`, schemas.Committed)
 	s.sealed()
 	Contains(t, s.semel(1, auditor[:6]...), "removed: seals")

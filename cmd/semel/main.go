@@ -56,7 +56,7 @@ func run() int {
 		{serving, []*cobra.Command{initCommand(), checkCommand(), serveCommand(), mcpCommand(), demoCommand(), migrateCommand()}},
 		{"Intents:", []*cobra.Command{enqueueCommand(), getCommand(), listCommand(), timelineCommand(), tailCommand()}},
 		{"Orders:", slices.Concat(bulkCommands(), orderCommands())},
-		{"Operations:", slices.Concat([]*cobra.Command{statusCommand(), doctorCommand()}, pauseCommands(), []*cobra.Command{
+		{"Operations:", slices.Concat([]*cobra.Command{statusCommand(), doctorCommand(), recoverCommand()}, pauseCommands(), []*cobra.Command{
 			tokenCommand(), credentialCommand(), auditCommand(), resultsCommand(), webhooksCommand(), inboxCommand(),
 		})},
 	} {

@@ -67,6 +67,9 @@ func statusCommand() *cobra.Command {
 		for _, tool := range list.Tools {
 			printHolds(cmd, &tool)
 		}
+		if status.Rewind != nil {
+			fmt.Fprintln(cmd.OutOrStdout(), describeRewind(status.Rewind), "All dispatch is held; see semel recover --dry-run.")
+		}
 		return nil
 	}
 	return cmd

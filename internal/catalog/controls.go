@@ -7,8 +7,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/policy"
@@ -19,7 +21,13 @@ import (
 // Controls is what decides whether a call may be sent, as of one epoch.
 type Controls struct {
 	Epoch int64
+	// Site is semel.site() of the database that they were read from, and Moved says that this process has known another.
+	Site  string
+	Moved bool
+	// Recovered is the last rewind, once it no longer holds dispatch.
+	Recovered Recovered
 
+	rewind        *schemas.Rewind
 	catalog       *Catalog
 	policy        []policy.Rule
 	policyVersion int32
@@ -27,6 +35,16 @@ type Controls struct {
 	holds         map[string][]Hold
 	inForce       sync.Map // int32 → *Tool
 }
+
+// Recovered is a rewind that ended At. The intents up to Through had been accepted by then.
+type Recovered struct {
+	schemas.Rewind
+	At      time.Time
+	Through int64
+}
+
+// Rewind returns the loss of commits that holds all dispatch, or nil.
+func (c *Controls) Rewind() *schemas.Rewind { return c.rewind }
 
 // Hold is a pause or an outage. Recovering says that the outage is over, and calls are being let back slowly.
 type Hold struct {
@@ -41,14 +59,22 @@ func (c *Catalog) Controls() *Controls { return c.controls.Load() }
 func (c *Catalog) Refresh(ctx context.Context) error {
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
-	epoch, err := pg.Query(ctx, c.pool, pgx.RowTo[int64], `select epoch from semel.installation`)
+	next, err := c.readEpoch(ctx)
 	if err != nil {
 		return fmt.Errorf("read the controls: %w", err)
-	} else if known := c.Controls(); known != nil && known.Epoch == epoch[0] {
+	}
+	switch known := c.Controls(); {
+	case known == nil:
+	case known.Site != next.Site:
+		next.Moved = true
+		c.versions.Clear() // a restored database gives their numbers out again
+	case known.Epoch == next.Epoch:
 		return nil
+	default:
+		next.Moved = known.Moved
 	}
 	// These are read after the epoch, so they are never older than it.
-	next := &Controls{Epoch: epoch[0], catalog: c, newest: map[string]int32{}, holds: map[string][]Hold{}}
+	next.catalog, next.newest, next.holds = c, map[string]int32{}, map[string][]Hold{}
 	var (
 		name    string
 		version int32
@@ -86,6 +112,25 @@ func (c *Catalog) Refresh(ctx context.Context) error {
 	}
 	c.controls.Store(next)
 	return nil
+}
+
+func (c *Catalog) readEpoch(ctx context.Context) (*Controls, error) {
+	var (
+		next                             Controls
+		detected, whole, lost, recovered pgtype.Timestamptz
+	)
+	b := pg.Begin()
+	b.Queue(`select epoch, semel.site(), rewound_at, whole_until, lost_at, recovered_at, coalesce(doubted_through, 0) from semel.installation`).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&next.Epoch, &next.Site, &detected, &whole, &lost, &recovered, &next.Recovered.Through)
+	})
+	err := pg.Commit(ctx, c.pool, b)
+	rewind := schemas.Rewind{DetectedAt: detected.Time.UTC(), WholeUntil: whole.Time.UTC(), LostAt: lost.Time.UTC()}
+	if recovered.Valid {
+		next.Recovered.Rewind, next.Recovered.At = rewind, recovered.Time
+	} else if detected.Valid {
+		next.rewind = &rewind
+	}
+	return &next, err
 }
 
 // Newest returns the tool that a new intent would get, or nil if this process knows of none.

@@ -64,17 +64,18 @@ const postgresSQL = `select
 	pg_has_role('pg_read_all_stats', 'usage'),
 	array(select distinct signer from (select signer from semel.seals order by n desc limit 100) latest),
 	array(select name from semel.tools t join semel.tool_versions v on v.id = t.version
-		where not retired and name = semel.bare(name) and definition ->> 'effect' = 'unsafe' and definition -> 'probe' is null order by name)`
+		where not retired and name = semel.bare(name) and definition ->> 'effect' = 'unsafe' and definition -> 'probe' is null order by name),
+	(select rewound_at is not null and recovered_at is null from semel.installation)`
 
 func (d *Doctor) postgres(ctx context.Context, f *findings) error {
 	var (
-		fsync, fullPages, autovacuum, waitsForStandby, seesAll bool
-		commit                                                 string
-		standbys                                               int
-		signers                                                [][]byte
-		unprobed                                               []string
+		fsync, fullPages, autovacuum, waitsForStandby, seesAll, rewound bool
+		commit                                                          string
+		standbys                                                        int
+		signers                                                         [][]byte
+		unprobed                                                        []string
 	)
-	err := d.Pool.QueryRow(ctx, postgresSQL).Scan(&fsync, &fullPages, &autovacuum, &commit, &waitsForStandby, &standbys, &seesAll, &signers, &unprobed)
+	err := d.Pool.QueryRow(ctx, postgresSQL).Scan(&fsync, &fullPages, &autovacuum, &commit, &waitsForStandby, &standbys, &seesAll, &signers, &unprobed, &rewound)
 	if err != nil {
 		return err
 	}
@@ -82,6 +83,8 @@ func (d *Doctor) postgres(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
+	f.check("rewind", rewound, schemas.LevelDanger, "the database is not known to have lost commits",
+		"the database has lost commits, so intents that look unsent may have run; all dispatch is held", "semel recover --dry-run, then semel recover")
 	f.check("fsync", !fsync, schemas.LevelDanger, "commits reach the disk",
 		"fsync is off: a power cut loses intents, and finished ones run again", "alter system set fsync = on, and reload")
 	f.check("full_page_writes", !fullPages, schemas.LevelDanger, "a torn page can be repaired",

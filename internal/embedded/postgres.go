@@ -102,6 +102,9 @@ func (p *Postgres) supervise(ctx context.Context, running *postmaster, log *slog
 	}
 }
 
+// Program returns the path of one of this Postgres's programs, such as pg_dump.
+func (p *Postgres) Program(name string) string { return filepath.Join(p.bin, name) }
+
 // Stop shuts Postgres down cleanly.
 func (p *Postgres) Stop() {
 	p.stop()

@@ -10,6 +10,7 @@ import (
 	"github.com/semel-dev/semel/dispatcher/tool"
 	"github.com/semel-dev/semel/internal/auth"
 	"github.com/semel-dev/semel/internal/catalog"
+	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
@@ -133,6 +134,9 @@ func (g *Gate) readPrivate(reads []*private) error {
 
 // Probe asks the tool's probe about an intent.
 func (g *Gate) Probe(ctx context.Context, t *catalog.Tool, r *record.Record) (tool.Reply, error) {
+	if g.Tools.Controls().Rewind() != nil {
+		return tool.Reply{}, pace.ErrHeld // a lost attempt may be on its way, so finding nothing would mislead
+	}
 	var c opened
 	if err := g.open(ctx, t, r, &c); err != nil {
 		return tool.Reply{}, err

@@ -21,6 +21,7 @@ import (
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/policy"
 	"github.com/semel-dev/semel/internal/record"
+	"github.com/semel-dev/semel/internal/rewind"
 	"github.com/semel-dev/semel/internal/rules"
 	"github.com/semel-dev/semel/internal/transition"
 	"github.com/semel-dev/semel/schemas"
@@ -29,6 +30,10 @@ import (
 // Gate is safe for concurrent use.
 type Gate struct {
 	pace.Pacer
+	// Watch is nil in a process without a broker, which claims nothing.
+	Watch    *rewind.Watch
+	Recovery rewind.Recoverer
+
 	writer  *transition.Writer
 	keys    keyring.Ring
 	private *batch.Batcher[*private]
@@ -36,7 +41,7 @@ type Gate struct {
 
 // New returns a gate that opens tenants' credentials with keys.
 func New(pacer pace.Pacer, writer *transition.Writer, keys keyring.Ring) *Gate {
-	g := &Gate{Pacer: pacer, writer: writer, keys: keys}
+	g := &Gate{Pacer: pacer, Recovery: rewind.Recoverer{Pool: pacer.Pool, Tools: pacer.Tools, Writer: writer}, writer: writer, keys: keys}
 	g.private = batch.New(schemas.MaxBatch, 1, g.readPrivate)
 	return g
 }
@@ -51,6 +56,9 @@ type Submitter struct {
 // Attempt checks a claimed intent and, if it passes, makes the call. now is the database's
 // time. reached says that the observation is a *rules.Answer about the provider.
 func (g *Gate) Attempt(ctx context.Context, t *catalog.Tool, r *record.Record, by Submitter, now time.Time) (seen rules.Observation, reached bool) {
+	if stop := g.Recovery.Stop(ctx, r); stop != nil {
+		return stop, false
+	}
 	c := check{Gate: g, tool: t, record: r, by: by, now: now}
 	if stop := c.run(ctx); stop != nil {
 		return stop, c.previewFailed

@@ -25,6 +25,14 @@ func (d *door) routeOperations() {
 		func(ctx context.Context, s *service.Session, in *ByID) (*reply[schemas.Intent], error) {
 			return ok(s.Probe(ctx, in.ID))
 		})
+	takes[schemas.Recovery](d, false, route(d, "recover", "POST /v1/recover", "Put in doubt what a restored database may have forgotten, and resume",
+		func(ctx context.Context, s *service.Session, in *struct{ Content }) (*reply[schemas.RecoveryReport], error) {
+			var order schemas.Recovery
+			if err := decode(&in.Content, schemas.MaxBodyBytes, &order); err != nil {
+				return nil, err
+			}
+			return ok(s.Recover(ctx, order))
+		}))
 	takes[schemas.Bulk](d, true, route(d, "bulk", "POST /v1/intents/bulk", "Probe, resolve, retry or cancel many intents",
 		func(ctx context.Context, s *service.Session, in *struct{ Content }) (*reply[schemas.BulkReport], error) {
 			var bulk schemas.Bulk

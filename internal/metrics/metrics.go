@@ -31,6 +31,7 @@ var (
 	depth       = desc("depth", "Intents, or results, in a stage.", "stage")
 	age         = desc("oldest_age_seconds", "How long the oldest in a stage has waited.", "stage")
 	held        = desc("tool_held", "Whether a tool's intents, or one tenant's, are being held back.", "tool", "cause")
+	rewound     = desc("database_rewound", "Whether all dispatch is held, because the database has lost commits.")
 	transaction = desc("oldest_transaction_age_seconds", "The age of the database's oldest open transaction.")
 	sqlConflict = desc("sql_conflicts_total", "Conflicts that semel.enqueue raised, and whose record was rolled back.")
 )
@@ -98,6 +99,7 @@ func (c collector) collectStored(ctx context.Context, out output) error {
 		return err
 	}
 	controls := c.tools.Controls()
+	out.flag(rewound, controls.Rewind() != nil)
 	out.totals(controls.Names(), totals)
 	for _, name := range controls.Names() {
 		for _, cause := range []schemas.HoldCause{schemas.HoldPaused, schemas.HoldOutage} {

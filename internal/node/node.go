@@ -24,6 +24,7 @@ import (
 	"github.com/semel-dev/semel/internal/migrate"
 	"github.com/semel-dev/semel/internal/pace"
 	"github.com/semel-dev/semel/internal/results"
+	"github.com/semel-dev/semel/internal/rewind"
 	"github.com/semel-dev/semel/internal/stream"
 	"github.com/semel-dev/semel/internal/transition"
 	"github.com/semel-dev/semel/outbox"
@@ -127,6 +128,10 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 	n.working.Go(func() {
 		loop.Every(working, c.Log, "read the controls", 500*time.Millisecond, func(ctx context.Context) (bool, error) { return false, tools.Refresh(ctx) })
 	})
+	if broker != nil {
+		n.Gate.Watch = rewind.NewWatch(c.Pool, broker, tools, c.Log)
+		n.relaying.Go(func() { n.Gate.Watch.Run(relaying) })
+	}
 	if c.Relay {
 		n.relaying.Go(func() { publisher.Run(relaying) })
 	}

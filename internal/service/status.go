@@ -11,6 +11,9 @@ import (
 // Status says where the token's intents wait. Only a token with all tenants and tools gets the installation's figures.
 func (s *Session) Status(ctx context.Context) (status schemas.Status, err error) {
 	meter := s.service.Node.Meter
+	if status.Rewind, err = s.service.Node.Gate.Recovery.Held(ctx); err != nil {
+		return status, err
+	}
 	if s.mayInstallation(auth.Read) != nil {
 		tenant := s.token.Tenant
 		if s.token.AllTenants {
@@ -41,4 +44,12 @@ func (s *Session) Doctor(ctx context.Context) ([]schemas.Finding, error) {
 		return nil, err
 	}
 	return s.service.Doctor.Examine(ctx)
+}
+
+// Recover puts in doubt what may have run while the database lost commits, and resumes dispatch.
+func (s *Session) Recover(ctx context.Context, order schemas.Recovery) (schemas.RecoveryReport, error) {
+	if err := s.mayInstallation(auth.Administer); err != nil {
+		return schemas.RecoveryReport{}, err
+	}
+	return s.service.Node.Gate.Recovery.Recover(ctx, s.token.Subject, order)
 }

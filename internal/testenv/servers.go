@@ -26,8 +26,11 @@ import (
 // Patience bounds every wait. It is long because it only matters when a test fails.
 const Patience = 45 * time.Second
 
+var quick = []string{"max_connections=500", "fsync=off", "full_page_writes=off"}
+
 var (
 	postgresURL string
+	program     func(name string) string
 	databases   atomic.Int32
 	migrating   sync.Once
 	template    string
@@ -55,12 +58,12 @@ func withPostgres(m *testing.M) error {
 		return err
 	}
 	defer dir.Close()
-	postgres, err := dir.StartPostgres(context.Background(), embedded.DefaultBinaries(), slog.Default(), "max_connections=500", "fsync=off", "full_page_writes=off")
+	postgres, err := dir.StartPostgres(context.Background(), embedded.DefaultBinaries(), slog.Default(), quick...)
 	if err != nil {
 		return err
 	}
 	defer postgres.Stop()
-	postgresURL = postgres.URL
+	postgresURL, program = postgres.URL, postgres.Program
 	m.Run()
 	return nil
 }
