@@ -18,6 +18,7 @@ const (
 var causes = map[schemas.FailureCode]string{
 	schemas.FailureInDoubt:       "No usable answer",
 	schemas.FailureLeaseLapsed:   "The worker stopped during the call",
+	schemas.FailureRewound:       "The database lost commits",
 	schemas.FailureToolError:     "The tool reported an error",
 	schemas.FailureRefused:       "Refused, after an attempt in doubt",
 	schemas.FailureExpired:       "The window closed, after an attempt in doubt",

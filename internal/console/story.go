@@ -50,6 +50,7 @@ var wordings = map[schemas.EventType][2]string{
 	schemas.EventCancelRequested:         {"Cancellation requested", human},
 	schemas.EventRetried:                 {"Run again", human},
 	schemas.EventResumed:                 {"Resumed"},
+	schemas.EventRewound:                 {"The database lost commits", doubt},
 	schemas.EventUndoRequested:           {"Undo requested", human},
 	schemas.EventDoubleEffect:            {"It took effect more than once", bad},
 	schemas.EventType(schemas.Unknown):   {"Outcome unknown", doubt},
