@@ -65,7 +65,12 @@ func (l *Log) Next(ctx context.Context, from Cursor, filter schemas.ResultFilter
 	end, err := l.poll(ctx)
 	if err != nil {
 		return nil, from, err
-	} else if from.position >= end {
+	} else if from.position > end { // the poll is a moment old, or else the ledger has lost its tail
+		if _, err := l.Resume(ctx, from.String()); err != nil {
+			return nil, from, err
+		}
+	}
+	if from.position >= end {
 		loop.Sleep(ctx, pollInterval)
 		return nil, from, ctx.Err()
 	}
@@ -88,7 +93,7 @@ func (l *Log) Next(ctx context.Context, from Cursor, filter schemas.ResultFilter
 		upTo    = min(end, from.position+pageSpan)
 	)
 	b := pg.Begin()
-	pg.Collect(b, &entries, pgx.RowToStructByPos[entry], pageSQL, from.position, upTo, filter.Tenants, filter.Tools, filter.States, pageWeight)
+	pg.Collect(b, &entries, pgx.RowToStructByPos[entry], pageSQL, from.position, upTo, filter.Tenants, filter.Tools, pg.Texts(filter.States), pageWeight)
 	pg.Collect(b, &kept, pgx.RowToStructByPos[bounds], boundsSQL, from.reached())
 	pg.Collect(b, &kept, pgx.RowToStructByPos[bounds], boundsSQL, upTo-1)
 	if err := pg.Commit(ctx, l.pool, b); err != nil {

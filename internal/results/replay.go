@@ -2,6 +2,7 @@ package results
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -52,7 +53,11 @@ func (l *Log) Replay(ctx context.Context, subject string, r Replay) (queued int6
 	} else if err := r.Check(); err != nil {
 		return 0, err
 	}
-	if err := pg.Exec(ctx, l.pool, `select semel.note('results_replayed', $1, '', $2)`, subject, r); err != nil {
+	detail, err := json.Marshal(r)
+	if err != nil {
+		return 0, err
+	}
+	if err := pg.Exec(ctx, l.pool, `select semel.note('results_replayed', $1, '', $2::text::json)`, subject, string(detail)); err != nil {
 		return 0, fmt.Errorf("journal the replay: %w", err)
 	}
 	from, err := l.Since(ctx, r.Since)
@@ -64,9 +69,9 @@ func (l *Log) Replay(ctx context.Context, subject string, r Replay) (queued int6
 		var counts []int64
 		upTo := min(at+replaySpan, end.position)
 		if r.Webhook == "" {
-			counts, err = pg.Query(ctx, l.pool, pgx.RowTo[int64], toStreamSQL, at, upTo, r.Tenants, r.Tools, r.States, queued)
+			counts, err = pg.Query(ctx, l.pool, pgx.RowTo[int64], toStreamSQL, at, upTo, r.Tenants, r.Tools, pg.Texts(r.States), queued)
 		} else {
-			counts, err = pg.Query(ctx, l.pool, pgx.RowTo[int64], toWebhookSQL, at, upTo, r.Tenants, r.Tools, r.States, r.Webhook)
+			counts, err = pg.Query(ctx, l.pool, pgx.RowTo[int64], toWebhookSQL, at, upTo, r.Tenants, r.Tools, pg.Texts(r.States), r.Webhook)
 		}
 		if err != nil {
 			return queued, fmt.Errorf("replay results: %w", err)
