@@ -73,20 +73,21 @@ func (in *Inbox) Tend(ctx context.Context, handle message.NoPublishHandlerFunc) 
 
 func (in *Inbox) replay(ctx context.Context, handle message.NoPublishHandlerFunc) (more bool, err error) {
 	type parked struct {
-		ID      string
-		Created time.Time
-		Payload []byte
+		ID       string
+		Created  time.Time
+		Payload  []byte
+		Attempts int
 	}
 	asked, err := pg.Query(ctx, in.pool, pgx.RowToStructByPos[parked],
-		`select event, created_at, payload from semel_inbox_failures where consumer = $1 and replay order by event, created_at limit 20`, in.config.Name)
+		`select event, created_at, payload, attempts from semel_inbox_failures where consumer = $1 and replay order by event, created_at limit 20`, in.config.Name)
 	if err != nil {
 		return false, err
 	}
 	for _, event := range asked {
 		if err = in.handle(message.NewMessageWithContext(ctx, event.ID, event.Payload), handle); err == nil {
-			// Another failure has cleared replay, and keeps its row.
-			err = pg.Exec(ctx, in.pool, `delete from semel_inbox_failures where consumer = $1 and event = $2 and created_at = $3 and replay`,
-				in.config.Name, event.ID, event.Created)
+			// Another failure has added an attempt, and keeps its row, even if a replay has been asked for again.
+			err = pg.Exec(ctx, in.pool, `delete from semel_inbox_failures where consumer = $1 and event = $2 and created_at = $3 and attempts = $4`,
+				in.config.Name, event.ID, event.Created, event.Attempts)
 		}
 		if err != nil {
 			return false, fmt.Errorf("replay %s: %w", event.ID, err)
