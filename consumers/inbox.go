@@ -18,6 +18,7 @@ import (
 	"github.com/semel-dev/semel/internal/batch"
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/payload"
+	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -67,7 +68,9 @@ func NewInbox(ctx context.Context, pool *pgxpool.Pool, config InboxConfig) (*Inb
 	} else if config.Attempts < 0 || config.Batch < 0 {
 		return nil, errors.New("the inbox's attempts and batch cannot be negative")
 	}
-	if err := createTables(ctx, pool); err != nil {
+	if err := pg.CheckPooler(ctx, pool); err != nil {
+		return nil, err
+	} else if err := createTables(ctx, pool); err != nil {
 		return nil, fmt.Errorf("create the inbox's tables: %w", err)
 	}
 	config.Attempts, config.Logger = cmp.Or(config.Attempts, 15), cmp.Or(config.Logger, slog.Default()).With("inbox", config.Name)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel-dev/semel/consumers"
+	"github.com/semel-dev/semel/internal/pg"
 )
 
 func inboxCommand() *cobra.Command {
@@ -24,9 +25,13 @@ func inboxCommand() *cobra.Command {
 			if databaseURL == "" {
 				return errors.New("--database-url is missing; give that of the consumer's own database")
 			}
-			pool, err := pgxpool.New(cmd.Context(), databaseURL)
+			config, err := pgxpool.ParseConfig(databaseURL)
 			if err != nil {
 				return fmt.Errorf("--database-url: %w", err)
+			}
+			pool, err := pg.Open(cmd.Context(), config)
+			if err != nil {
+				return err
 			}
 			defer pool.Close()
 			// A wrong database or name must not pass for an inbox with nothing parked.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/semel-dev/semel/internal/app"
+	"github.com/semel-dev/semel/internal/results"
 	. "github.com/semel-dev/semel/internal/testenv"
 	"github.com/semel-dev/semel/schemas"
 )
@@ -157,8 +158,14 @@ func TestWhatHadFailedOrWasInDoubtInTheBackupMayHaveActedSince(t *testing.T) {
 		w.Order(id, "resolve", `{"outcome":"retry","reason":"not in the dashboard"}`)
 	}
 	w.settled()
+	Eventually(t, "the results to be logged", func() bool { return w.count("semel.result_outbox") == 0 })
+	log := Must(results.Open(t.Context(), w.pool))(t)
+	end := Must(log.End(t.Context()))(t)
 	w.restore(dump)
 	w.held()
+	// Behind a pooler, a reader of results outlasts the restore, and must not wait in silence.
+	_, _, err := log.Next(t.Context(), end, schemas.ResultFilter{})
+	Contains(t, fmt.Sprint(err), "start again with since")
 	Contains(t, w.recover(``).Raw, `"unsafe","unknown":2`)
 
 	Eventually(t, "the retry", func() bool { return w.Order(failed, "retry", ``).HTTP == 200 })

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 
+	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -21,6 +22,9 @@ const (
 // Up applies the migrations that the database lacks. Any number of processes may
 // call it at once. On a current database it only reads.
 func Up(ctx context.Context, pool *pgxpool.Pool) error {
+	if err := pg.CheckPooler(ctx, pool); err != nil {
+		return err
+	}
 	files, err := fs.Sub(schemas.Migrations, "migrations")
 	if err != nil {
 		return err

@@ -97,13 +97,13 @@ func (c *Cluster) Or(standby *Cluster) string {
 // Dump returns what pg_dump makes of a database.
 func Dump(t testing.TB, databaseURL string) []byte {
 	t.Helper()
-	return run(t, nil, program("pg_dump"), "--no-owner", "--dbname", databaseURL)
+	return run(t, nil, program("pg_dump"), "--no-owner", "--dbname", InMode(databaseURL, ""))
 }
 
 // Load runs a dump in an empty database.
 func Load(t testing.TB, databaseURL string, dump []byte) {
 	t.Helper()
-	run(t, dump, program("psql"), "--quiet", "--no-psqlrc", "--single-transaction", "--set", "ON_ERROR_STOP=1", "--dbname", databaseURL)
+	run(t, dump, program("psql"), "--quiet", "--no-psqlrc", "--single-transaction", "--set", "ON_ERROR_STOP=1", "--dbname", InMode(databaseURL, ""))
 }
 
 // Restore puts a dump in the place of one of Database's, and cuts off whoever is connected to that.

@@ -88,7 +88,18 @@ func copyOf(t testing.TB, template string) string {
 	admin := Must(pgx.Connect(t.Context(), postgresURL))(t)
 	defer admin.Close(t.Context())
 	Must(admin.Exec(t.Context(), "create database "+name+" strategy file_copy template "+template))(t)
-	return EditURL(postgresURL, func(u *url.URL) { u.Path = name })
+	return InMode(EditURL(postgresURL, func(u *url.URL) { u.Path = name }), os.Getenv("SEMEL_TEST_QUERY_MODE"))
+}
+
+// InMode returns a database's URL with pgx's default_query_exec_mode set, or without it if mode is empty.
+func InMode(databaseURL, mode string) string {
+	return EditURL(databaseURL, func(u *url.URL) {
+		query := u.Query()
+		if query.Set("default_query_exec_mode", mode); mode == "" {
+			query.Del("default_query_exec_mode")
+		}
+		u.RawQuery = query.Encode()
+	})
 }
 
 // EditURL returns a changed copy of a well-formed URL.

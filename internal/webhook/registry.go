@@ -20,7 +20,7 @@ on conflict (name) do update set tenants = $2, tools = $3, states = $4, seen_at 
 func Register(ctx context.Context, pool *pgxpool.Pool, endpoints []*Endpoint) error {
 	b := pg.Begin()
 	for _, e := range endpoints {
-		b.Queue(registerSQL, e.Name, e.Filter.Tenants, e.Filter.Tools, e.Filter.States)
+		b.Queue(registerSQL, e.Name, e.Filter.Tenants, e.Filter.Tools, pg.Texts(e.Filter.States))
 	}
 	if err := pg.Commit(ctx, pool, b); err != nil {
 		return fmt.Errorf("register the webhooks: %w", err)
