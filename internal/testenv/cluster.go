@@ -84,9 +84,19 @@ func (c *Cluster) Standby() *Cluster {
 // Crash ends the server with no checkpoint and no goodbye. It then starts again, and recovers.
 func (c *Cluster) Crash() {
 	c.t.Helper()
-	pid, _, _ := strings.Cut(string(Must(os.ReadFile(filepath.Join(c.dir, "postgres", "data", "postmaster.pid")))(c.t)), "\n")
+	pid, _, _ := strings.Cut(string(Must(os.ReadFile(filepath.Join(c.data(), "postmaster.pid")))(c.t)), "\n")
 	Equal(c.t, "crash", syscall.Kill(Must(strconv.Atoi(pid))(c.t), syscall.SIGQUIT), nil)
 }
+
+// Kill is a Crash from which the server does not come back.
+func (c *Cluster) Kill() {
+	c.t.Helper()
+	Equal(c.t, "keep it from starting", os.WriteFile(filepath.Join(c.data(), "postgresql.auto.conf"), []byte("lost = true"), 0o600), nil)
+	c.Crash()
+	c.Stop()
+}
+
+func (c *Cluster) data() string { return filepath.Join(c.dir, "postgres", "data") }
 
 // Or returns a URL that leads to whichever of two servers takes writes.
 func (c *Cluster) Or(standby *Cluster) string {
