@@ -44,6 +44,22 @@ tests:
       - {eval_time: 6m, expr: *firing, exp_samples: []}
       - {eval_time: 14m, expr: *firing, exp_samples: [{labels: '{alertname="SemelDatabaseUnreachable",severity="critical"}', value: 1}]}
 
+  - name: the database has lost commits, and the dispatcher is not blamed
+    interval: 1m
+    input_series:
+      - *api
+      - *relay
+      - *dispatcher
+      - *reconciler
+      - {series: 'semel_database_rewound{job="semel",instance="a"}', values: 0x4 1x10 0x5}
+      - {series: 'semel_database_rewound{job="semel",instance="c"}', values: 0x4 1x10 0x5}
+      - {series: 'semel_oldest_age_seconds{job="semel",stage="broker"}', values: 0x4 0+60x10 0x5}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 5m, expr: *firing, exp_samples: &rewound [{labels: '{alertname="SemelDatabaseRewound",severity="critical"}', value: 1}]}
+      - {eval_time: 15m, expr: *firing, exp_samples: *rewound}
+      - {eval_time: 16m, expr: *firing, exp_samples: []}
+
   - name: NATS is away, and the relay and the dispatcher are not blamed
     interval: 1m
     input_series:

@@ -24,6 +24,14 @@ groups:
           description: No process can read Postgres, so intents are neither accepted nor run.
           runbook_url: docs/runbook.md#semeldatabaseunreachable
 
+      - alert: SemelDatabaseRewound
+        expr: max by (job) (semel_database_rewound) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Semel's database has lost commits
+          description: Intents that look unsent may have run, so no call is made until someone runs semel recover.
+          runbook_url: docs/runbook.md#semeldatabaserewound
+
       - alert: SemelBrokerUnreachable
         expr: max by (job) (semel_broker_up) == 0
         for: 1m
@@ -80,6 +88,7 @@ groups:
           (
             max by (job) (semel_oldest_age_seconds{stage="broker"}) > 120
             unless on (job) increase(semel_attempts_total[2m]) > 0
+            unless on (job) semel_database_rewound == 1
             unless on (job) max by (job) (semel_broker_up) == 0
           )
         for: 1m
