@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 )
@@ -23,7 +24,15 @@ type document struct {
 	json    []byte
 	lines   map[string]int
 	anchors map[string]ast.Node
+	// spent is about the memory that reading has taken, aliases expanded.
+	spent int
 }
+
+const (
+	maxDepth  = 100
+	maxSpent  = 12 * maxFileBytes
+	valueCost = 64
+)
 
 // parseYAML's errors start with a line number.
 func parseYAML(source []byte) (*document, error) {
@@ -33,7 +42,11 @@ func parseYAML(source []byte) (*document, error) {
 		}
 	}
 	// The parser counts a CRLF after a comment as two lines.
-	parsed, err := parser.ParseBytes(bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n")), 0)
+	tokens := lexer.Tokenize(strings.ReplaceAll(string(source), "\r\n", "\n"))
+	if err := checkTokens(tokens); err != nil {
+		return nil, err
+	}
+	parsed, err := parser.Parse(tokens, 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
 		return nil, fmt.Errorf("%d: not valid YAML: %s; check the indentation (spaces, not tabs), and quote values that hold a brace or a colon",
 			syntax.GetToken().Position.Line, syntax.GetMessage())
@@ -55,6 +68,32 @@ func parseYAML(source []byte) (*document, error) {
 		d.json = []byte("{}")
 	}
 	return d, nil
+}
+
+// checkTokens runs before the parser, whose memory grows with the square of the depth.
+func checkTokens(tokens token.Tokens) error {
+	var brackets, dashes int
+	for _, t := range tokens {
+		switch t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			brackets++
+		case token.SequenceEndType, token.MappingEndType:
+			brackets--
+		case token.SequenceEntryType, token.MappingKeyType:
+			dashes++
+		case token.StringType:
+			// Text that is pasted from a web page looks indented, and is not.
+			if t.NextType() == token.MappingValueType && (strings.HasPrefix(t.Value, "\u00a0") || strings.Contains(t.Value, ":\u00a0")) {
+				return fmt.Errorf("%d: a no-break space stands where a space belongs; type it again", t.Position.Line)
+			}
+		}
+		if brackets+dashes > maxDepth {
+			return fmt.Errorf("%d: nested deeper than the limit of %d levels", t.Position.Line, maxDepth)
+		} else if t.Next != nil && t.Next.Position.Line != t.Position.Line {
+			dashes = 0
+		}
+	}
+	return nil
 }
 
 // Header names are case-insensitive.
@@ -88,9 +127,17 @@ func (d *document) resolve(node ast.Node) ast.Node {
 
 var jsonNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$`)
 
-func (d *document) write(node ast.Node, path []string) error {
-	if len(path) > 100 || len(d.json) > 2*maxFileBytes {
+// spend counts one more value, so that aliases of aliases cannot grow without bound.
+func (d *document) spend(path []string, depth int) error {
+	if d.spent += valueCost; depth > maxDepth || len(d.json) > 2*maxFileBytes || d.spent > maxSpent {
 		return d.errorf(path, "is too deep or too large; look for an alias of itself")
+	}
+	return nil
+}
+
+func (d *document) write(node ast.Node, path []string) error {
+	if err := d.spend(path, len(path)); err != nil {
+		return err
 	}
 	switch n := d.resolve(node).(type) {
 	case *ast.MappingNode:
@@ -134,7 +181,8 @@ func (d *document) writeText(text string) {
 }
 
 func (d *document) writeMember(label, value ast.Node, path []string) error {
-	d.lines[pathKey(path)] = label.GetToken().Position.Line
+	key := pathKey(path)
+	d.lines[key], d.spent = label.GetToken().Position.Line, d.spent+len(key)
 	err := d.write(value, path)
 	d.json = append(d.json, ',')
 	return err
@@ -146,26 +194,41 @@ func (d *document) writeMapping(n *ast.MappingNode, path []string) error {
 		return d.errorf(path, `a placeholder here needs quotes: "{%s}"`, n.Values[0].Key.GetToken().Value)
 	}
 	d.json = append(d.json, '{')
-	written := map[string]bool{}
-	// A mapping's own members come first, and win over those that it merges.
-	for sources := []*ast.MappingNode{n}; len(sources) > 0; sources = sources[1:] {
-		for _, pair := range sources[0].Values {
-			if name := pair.Key.GetToken().Value; pair.Key.IsMergeKey() {
-				merged, ok := d.resolve(pair.Value).(*ast.MappingNode)
-				if !ok || written["<<"+pair.Value.String()] {
-					return d.errorf(path, "<< must name one other mapping, defined above it")
-				}
-				written["<<"+pair.Value.String()], sources = true, append(sources, merged)
-			} else if !written[name] {
-				written[name] = true
-				d.writeText(name)
-				d.json = append(d.json, ':')
-				if err := d.writeMember(pair.Key, pair.Value, append(slices.Clip(path), name)); err != nil {
-					return err
-				}
+	if err := d.writeMembers(n, path, map[string]bool{}, 0); err != nil {
+		return err
+	}
+	d.json = append(bytes.TrimSuffix(d.json, []byte(",")), '}')
+	return nil
+}
+
+// writeMembers writes a mapping's own members first, so that they win over those that it merges.
+func (d *document) writeMembers(n *ast.MappingNode, path []string, written map[string]bool, merges int) error {
+	var sources []ast.Node
+	for _, pair := range n.Values {
+		name := pair.Key.GetToken().Value
+		d.spent += valueCost + len(name)
+		if list, ok := pair.Value.(*ast.SequenceNode); ok && pair.Key.IsMergeKey() {
+			sources = append(sources, list.Values...)
+		} else if pair.Key.IsMergeKey() {
+			sources = append(sources, pair.Value)
+		} else if !written[name] {
+			written[name] = true
+			d.writeText(name)
+			d.json = append(d.json, ':')
+			if err := d.writeMember(pair.Key, pair.Value, append(slices.Clip(path), name)); err != nil {
+				return err
 			}
 		}
 	}
-	d.json = append(bytes.TrimSuffix(d.json, []byte(",")), '}')
+	for _, source := range sources {
+		merged, ok := d.resolve(source).(*ast.MappingNode)
+		if !ok {
+			return d.errorf(path, "<< must name other mappings, defined above it")
+		} else if err := d.spend(path, merges); err != nil {
+			return err
+		} else if err := d.writeMembers(merged, path, written, merges+1); err != nil {
+			return err
+		}
+	}
 	return nil
 }
