@@ -93,17 +93,27 @@ func (c Caller) readRefusal(current *session, reply *tool.Reply, body []byte) {
 	}
 }
 
+// raised stays true. encoding/json ignores the case of names, so a later member could otherwise hide an error.
+type raised bool
+
+func (r *raised) UnmarshalJSON(data []byte) error {
+	var value bool
+	err := json.Unmarshal(data, &value)
+	*r = *r || raised(value)
+	return err
+}
+
 func readResult(raw []byte) tool.Reply {
 	reply := tool.Reply{Outcome: tool.Done, Body: raw}
 	// Decoded apart from the content, whose shape must not hide an error.
 	var verdict struct {
-		IsError bool   `json:"isError"`
+		IsError raised `json:"isError"`
 		Type    string `json:"resultType"`
 	}
 	switch result, _ := mcpwire.Read(raw); {
 	case json.Unmarshal(raw, &verdict) != nil:
 		reply.Outcome, reply.Message = tool.Unclear, "the answer is not an MCP result"
-	case verdict.IsError:
+	case bool(verdict.IsError):
 		reply.Outcome, reply.Message = tool.Errored, cmp.Or(result.Text(), "the tool reported an error")
 	case verdict.Type != "" && verdict.Type != "complete":
 		reply.Outcome, reply.Message = tool.Errored, "the tool did not finish; it answered "+verdict.Type

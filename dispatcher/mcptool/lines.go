@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
@@ -39,8 +40,8 @@ func (l *lines) Read(p []byte) (int, error) {
 // onlyMessages sends a server's banners and stray prints to its error output.
 func onlyMessages(stdout io.ReadCloser, stderr io.Writer) io.ReadCloser {
 	return filterLines(stdout, func(line []byte) []byte {
-		var message struct{ JSONRPC string }
-		if line = append(bytes.Clone(line), '\n'); json.Unmarshal(line, &message) == nil && message.JSONRPC != "" {
+		line = append(bytes.Clone(line), '\n')
+		if _, err := jsonrpc.DecodeMessage(line); err == nil && json.Valid(line) {
 			return line
 		}
 		_, _ = stderr.Write(line)
@@ -48,15 +49,18 @@ func onlyMessages(stdout io.ReadCloser, stderr io.Writer) io.ReadCloser {
 	})
 }
 
-// wholeEvents drops an event that breaks off, and the ids with which the SDK would try to resume.
+// wholeEvents drops an event that breaks off or is too large, and the ids with which the SDK would try to resume.
 func wholeEvents(stream io.ReadCloser) io.ReadCloser {
 	var event []byte
 	return filterLines(stream, func(line []byte) (whole []byte) {
-		if !bytes.HasPrefix(line, []byte("id:")) {
+		if !bytes.HasPrefix(line, []byte("id:")) && len(event) <= mcp.DefaultMaxEventSize {
 			event = append(append(event, line...), '\n')
 		}
 		if len(line) == 0 {
 			whole, event = event, nil
+		}
+		if len(whole) > mcp.DefaultMaxEventSize {
+			return nil
 		}
 		return whole
 	})
