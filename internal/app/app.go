@@ -2,6 +2,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -53,9 +54,13 @@ type Options struct {
 	Security
 	StreamReplicas int
 	Log            *slog.Logger
+	// ClientTimeout is how long a request may take to arrive, and an answer may lie unread; 30 s by default.
+	ClientTimeout time.Duration
 	// Stdio, if set, takes the place of Listen.
 	Stdio *Stdio
 }
+
+func (o *Options) clientTimeout() time.Duration { return cmp.Or(o.ClientTimeout, 30*time.Second) }
 
 func (o *Options) runs(role string) bool { return slices.Contains(o.Roles, role) }
 
@@ -181,7 +186,9 @@ func (a *App) serve(ctx context.Context, o *Options, listener net.Listener, keys
 		a.closers = append(a.closers, sampling.Wait)
 	}
 	a.server = &http.Server{
-		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: dropNonReaders(mux, o.clientTimeout()), IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		// net/http lifts ReadTimeout once the body is in, so it does not cut a wait short.
+		ReadHeaderTimeout: o.clientTimeout() / 3, ReadTimeout: o.clientTimeout(),
 		ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
 	}
 	go func() {

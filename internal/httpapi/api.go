@@ -55,7 +55,7 @@ func Mount(mux *http.ServeMux, s *service.Service, log *slog.Logger) (guard func
 }
 
 func writeJSON(w io.Writer, v any) error {
-	if err := json.MarshalWrite(w, v, payload.Lenient); err != nil {
+	if err := json.MarshalWrite(w, v, payload.Lenient, json.Deterministic(true)); err != nil {
 		return err
 	}
 	_, err := io.WriteString(w, "\n")

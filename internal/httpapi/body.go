@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -19,8 +18,6 @@ import (
 	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/schemas"
 )
-
-const readTimeout = 30 * time.Second
 
 // Content reads a request's body. huma's own decoding would pass numbers through
 // a float, and take the last of two members with one name.
@@ -34,7 +31,7 @@ func (c *Content) Resolve(request huma.Context) []error {
 
 func (c *Content) content() *Content { return c }
 
-// read returns the body without a byte-order mark, whatever its declared type.
+// read returns the body as UTF-8, whatever its declared type.
 func (c *Content) read(limit int) ([]byte, error) {
 	tooLarge := schemas.Errorf(schemas.CodeTooLarge, "the body is larger than the limit of %s; the limit for args is %s",
 		payload.Size(limit), payload.Size(schemas.MaxArgsBytes))
@@ -42,15 +39,13 @@ func (c *Content) read(limit int) ([]byte, error) {
 	if declared > limit {
 		return nil, tooLarge
 	}
-	_ = c.request.SetReadDeadline(time.Now().Add(readTimeout))
 	body := bytes.NewBuffer(make([]byte, 0, min(declared, 64<<10)+bytes.MinRead))
 	if _, err := body.ReadFrom(io.LimitReader(c.request.BodyReader(), int64(limit)+1)); err != nil {
-		return nil, schemas.Errorf(schemas.CodeInvalidRequest, "the body did not arrive whole within %s", readTimeout)
+		return nil, schemas.Errorf(schemas.CodeInvalidRequest, "the body broke off, or came too slowly")
 	} else if body.Len() > limit {
 		return nil, tooLarge
 	}
-	_ = c.request.SetReadDeadline(time.Time{})
-	return bytes.TrimPrefix(body.Bytes(), []byte("\ufeff")), nil
+	return payload.Decode(body.Bytes())
 }
 
 // decode reads the body into v. An empty body leaves v as it is.

@@ -17,12 +17,8 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-const (
-	// Proxies drop a silent connection, often after a minute.
-	heartbeat = 10 * time.Second
-	// A client that takes no bytes for this long has gone.
-	writeTimeout = 30 * time.Second
-)
+// Proxies drop a silent connection, often after a minute.
+const heartbeat = 10 * time.Second
 
 type resultsInput struct {
 	Tenants     []string `query:"tenant,explode" doc:"Defaults to all that the token may see."`
@@ -127,16 +123,13 @@ func follow(ctx context.Context, feed *service.Feed, out *bufio.Writer) error {
 	}
 }
 
-// eventWriter sends each write at once, within writeTimeout.
+// eventWriter sends each write at once.
 type eventWriter struct{ http.ResponseWriter }
 
 func (w eventWriter) Write(p []byte) (int, error) {
-	control := http.NewResponseController(w.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) // every net/http connection has one
-	defer control.SetWriteDeadline(time.Time{})
 	n, err := w.ResponseWriter.Write(p)
 	if err != nil {
 		return n, err
 	}
-	return n, control.Flush()
+	return n, http.NewResponseController(w.ResponseWriter).Flush()
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -73,6 +74,8 @@ func Describe(err error) string {
 		return err.Error()
 	case errors.Is(err, jsontext.ErrDuplicateName):
 		return fmt.Sprintf("the name %.80q appears twice in one object", syntax.JSONPointer.LastToken())
+	case strings.Count(string(syntax.JSONPointer), "/") > maxAnswerDepth: // the decoder has a limit of its own
+		return fmt.Sprintf("nested deeper than the limit of %d levels", schemas.MaxDepth)
 	default:
 		return fmt.Sprintf("not valid JSON at byte %d: %v", syntax.ByteOffset, syntax.Err)
 	}

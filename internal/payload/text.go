@@ -14,8 +14,16 @@ import (
 
 // Decoded reads a text file as UTF-8, past any byte-order mark.
 func Decoded(file io.Reader) io.Reader {
-	return transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+	return transform.NewReader(file, byMark())
 }
+
+// Decode is Decoded, for text that is in memory.
+func Decode(text []byte) ([]byte, error) {
+	decoded, _, err := transform.Bytes(byMark(), text)
+	return decoded, err
+}
+
+func byMark() transform.Transformer { return unicode.BOMOverride(encoding.Nop.NewDecoder()) }
 
 // Message makes a tool's error text short and safe to store.
 func Message(text string) string {
