@@ -64,9 +64,11 @@ func readOutcomes(name, separator string) (file outcomes, err error) {
 	return file, nil
 }
 
+var outcomeColumns = []string{"id", "provider_key", "key", "tenant", "outcome", "reason", "revision", "result"}
+
 func readHeader(row []string) (header []string, err error) {
 	for _, name := range row {
-		if name = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), " ", "_"); name != "" && slices.Contains(header, name) {
+		if name = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), " ", "_"); slices.Contains(outcomeColumns, name) && slices.Contains(header, name) {
 			return nil, fmt.Errorf("two columns are named %q; remove one", name)
 		}
 		header = append(header, name)
