@@ -105,3 +105,29 @@ func TestAnUpToDateDumpRunsInANewCluster(t *testing.T) {
 	s.ranOnce(pool, 5)
 	s.verifies(pool)
 }
+
+func TestAClaimThatACrashLeftUnconfirmedCausesNoDoubt(t *testing.T) {
+	s, postgres := newSite(t), NewCluster(t, "")
+	ctx, pool, proxy := t.Context(), Pool(t, postgres.URL), NewProxy(t, postgres.URL)
+	s.start(postgres.URL, "api", "relay")
+	s.start(proxy.URL, "dispatcher")
+	s.Run("refund", "first", `{}`, schemas.Committed)
+
+	// The claim commits only once its dispatcher has been cut off. No reconciler would take it over.
+	postgres.Exec(`create function stall() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock(7); return null; end'`,
+		`create constraint trigger stall after insert on semel.leases initially deferred for each row execute function stall()`)
+	blocker := Must(pool.Begin(ctx))(t)
+	Must(blocker.Exec(ctx, `select pg_advisory_xact_lock(7)`))(t)
+	id := s.Submit("refund", "k", `{}`).ID
+	Eventually(t, "the claim to wait", func() bool {
+		return Value[bool](t, pool, `select exists (select from pg_locks where locktype = 'advisory' and objid = 7 and not granted)`)
+	})
+	proxy.SetDown(true)
+	Equal(t, "let it go", blocker.Rollback(ctx), nil)
+	s.Await(id, schemas.Running)
+	postgres.Crash()
+	proxy.SetDown(false)
+	Equal(t, "attempts", s.Await(id, schemas.Committed).Attempts, 1)
+	pool.Reset()
+	s.ranOnce(pool, 2)
+}

@@ -29,7 +29,8 @@ func inboxCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--database-url: %w", err)
 			}
-			pool, err := pg.Open(cmd.Context(), config)
+			pg.FitPooler(cmd.Context(), config)
+			pool, err := pgxpool.NewWithConfig(cmd.Context(), config)
 			if err != nil {
 				return err
 			}

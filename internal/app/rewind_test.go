@@ -218,6 +218,26 @@ func TestAnOperatorCanReportARestoreThatLeftNoMark(t *testing.T) {
 	w.Run("unsafe", "new", `{}`, schemas.Committed)
 	w.Await(id, schemas.Unknown)
 	w.wantCalls(2)
+	options := w.options()
+	verifier := Must(options.Verifier())(t)
+	verifier.Now, verifier.Problem = time.Now(), func(text string) { t.Error(text) }
+	Eventually(t, "a sealed trail", func() bool { return w.count("semel.unsealed") == 0 })
+	Must(verifier.Verify(t.Context(), w.pool))(t)
+}
+
+func TestWhatRetentionTookIsNoLoss(t *testing.T) {
+	w := newWorld(t, standardTools+`
+  purged: {effect: idempotent, http: *refund, retry: *quick, keep: {payloads: 1ms}}
+  forgotten: {http: *refund, keep: {payloads: 1ms, key: 1ms}}
+`, Script(LoseRequest, Succeed))
+	stop := w.start(app.Roles...)
+	w.Run("purged", "a", `{}`, schemas.Committed)
+	w.Submit("forgotten", "b", `{}`)
+	Eventually(t, "the first attempts to be gone", func() bool { return w.count("semel.transitions") == 1 && w.count("semel.intents") == 1 })
+	stop(t.Context())
+	w.start(app.Roles...)
+	w.Run("unsafe", "c", `{}`, schemas.Committed)
+	w.wantCalls(4)
 }
 
 func TestOnlyALossOfCommitsHoldsDispatch(t *testing.T) {
@@ -234,12 +254,8 @@ func TestOnlyALossOfCommitsHoldsDispatch(t *testing.T) {
 	run("first")
 	w.broker.Wipe()
 	run("after a wipe")
-	started := Value[time.Time](t, w.pool, `select pg_postmaster_start_time()`)
 	primary.Crash()
-	Eventually(t, "Postgres to be back", func() bool {
-		var now time.Time
-		return w.pool.QueryRow(t.Context(), `select pg_postmaster_start_time()`).Scan(&now) == nil && now.After(started)
-	})
+	w.pool.Reset()
 	run("after a crash")
 
 	// The standby gets the intents, and none of their attempts.

@@ -87,15 +87,15 @@ func CheckPooler(ctx context.Context, pool *pgxpool.Pool) error {
 	return nil
 }
 
-// Open returns a pool that prepares statements only if they would be kept.
-func Open(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	// Any other failure is reported by whoever uses the pool first.
-	if err != nil || !errors.Is(CheckPooler(ctx, pool), errUnprepared) {
-		return pool, err
+// FitPooler changes config so that it prepares no statements, if they would be lost. Any
+// failure is left for whoever connects next to report.
+func FitPooler(ctx context.Context, config *pgxpool.Config) {
+	trial, err := pgxpool.NewWithConfig(ctx, config.Copy())
+	if err != nil {
+		return
 	}
-	pool.Close()
-	config = config.Copy()
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	return pgxpool.NewWithConfig(ctx, config)
+	defer trial.Close()
+	if errors.Is(CheckPooler(ctx, trial), errUnprepared) {
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
 }

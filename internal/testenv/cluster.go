@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -81,8 +82,23 @@ func (c *Cluster) Standby() *Cluster {
 	return startCluster(t, path, filepath.Dir(c.program("postgres")))
 }
 
-// Crash ends the server with no checkpoint and no goodbye. It then starts again, and recovers.
+// Crash ends the server with no checkpoint and no goodbye, and waits until it has recovered.
 func (c *Cluster) Crash() {
+	c.t.Helper()
+	crashed := time.Now()
+	c.quit()
+	Eventually(c.t, "Postgres to be back", func() bool {
+		conn, err := pgx.Connect(c.t.Context(), c.URL)
+		if err != nil {
+			return false
+		}
+		defer conn.Close(c.t.Context())
+		var started time.Time
+		return conn.QueryRow(c.t.Context(), `select pg_postmaster_start_time()`).Scan(&started) == nil && started.After(crashed)
+	})
+}
+
+func (c *Cluster) quit() {
 	c.t.Helper()
 	pid, _, _ := strings.Cut(string(Must(os.ReadFile(filepath.Join(c.data(), "postmaster.pid")))(c.t)), "\n")
 	Equal(c.t, "crash", syscall.Kill(Must(strconv.Atoi(pid))(c.t), syscall.SIGQUIT), nil)
@@ -92,7 +108,7 @@ func (c *Cluster) Crash() {
 func (c *Cluster) Kill() {
 	c.t.Helper()
 	Equal(c.t, "keep it from starting", os.WriteFile(filepath.Join(c.data(), "postgresql.auto.conf"), []byte("lost = true"), 0o600), nil)
-	c.Crash()
+	c.quit()
 	c.Stop()
 }
 
