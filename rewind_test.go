@@ -3,6 +3,7 @@ package semel_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 
@@ -12,11 +13,11 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-func TestAProgramRecoversFromARestore(t *testing.T) {
+func TestAProgramThatRunsThroughARestoreCallsNothingTwice(t *testing.T) {
 	var effects atomic.Int32
 	ctx, url := t.Context(), Migrated(t)
 	p := &program{t: t, pool: Pool(t, url)}
-	config := semel.Config{Pool: p.pool, NATS: NATS(t).Connect(), Logger: Log(t), Roles: []semel.Role{}, Tools: []semel.Tool{{
+	config := semel.Config{Pool: p.pool, NATS: NATS(t).Connect(), Logger: slog.New(slog.DiscardHandler), Roles: []semel.Role{}, Tools: []semel.Tool{{
 		Name: "t", Run: tool.Func(func(context.Context, tool.Call, struct{}) (int32, error) { return effects.Add(1), nil }),
 	}}}
 	p.Node = Must(semel.Start(ctx, config))(t)
@@ -28,17 +29,21 @@ func TestAProgramRecoversFromARestore(t *testing.T) {
 
 	config.Roles = nil
 	p.Node = Must(semel.Start(ctx, config))(t)
-	Eventually(t, "every effect", func() bool { return effects.Load() == n })
-	p.Stop(ctx)
+	defer p.Stop(ctx)
+	// A duplicate uses up a number, or the broker would take the lost key's second ticket for its first.
+	Must(p.Enqueue(ctx, schemas.Request{Tool: "t", Key: "1"}))(t)
+	lost := schemas.Request{Tool: "t", Key: "lost"}
+	Must(p.Enqueue(ctx, lost))(t)
+	Eventually(t, "every intent to be over", func() bool { return Value[int](t, p.pool, `select count(*) from semel.outbox`) == 0 })
+	// No control has changed since the dump, so only the site tells the two databases apart.
 	Restore(t, url, dump)
 	p.pool.Reset()
+	Must(p.Enqueue(ctx, lost))(t)
 
-	p.Node = Must(semel.Start(ctx, config))(t)
-	defer p.Stop(ctx)
 	Eventually(t, "the hold", func() bool { return Must(p.Rewind(ctx))(t) != nil })
 	report := Must(p.Recover(ctx, "ann", schemas.Recovery{Reason: "a drill"}))(t)
-	Equal(t, "the report", fmt.Sprint(report.Tools), fmt.Sprint([]schemas.RecoveredTool{{Tool: "t", Unknown: n}}))
+	Equal(t, "the report", fmt.Sprint(report.Tools), fmt.Sprint([]schemas.RecoveredTool{{Tool: "t", Unknown: n + 1}}))
 	Equal(t, "held", Must(p.Rewind(ctx))(t), nil)
 	p.await(Must(p.Enqueue(ctx, schemas.Request{Tool: "t", Key: "new"}))(t).ID, schemas.Committed)
-	Equal(t, "effects", effects.Load(), n+1)
+	Equal(t, "effects", effects.Load(), n+2)
 }
