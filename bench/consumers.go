@@ -17,31 +17,29 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel-dev/semel/consumers"
-	"github.com/semel-dev/semel/internal/app"
 	"github.com/semel-dev/semel/schemas"
 )
 
 // These time how fast one consumer drains results that are already published.
 var consumerWorkloads = []workload{
-	draining("subscribe", 50_000, newRefund, subscribe),
-	draining("subscribe-large", 1_000, padded(100_000), subscribe),
+	draining("subscribe", 30_000, newRefund, subscribe),
+	draining("subscribe-large", 500, large, subscribe),
 	draining("subscribe-by-reference", 100, padded(schemas.MaxArgsBytes-300), subscribe),
-	draining("inbox", 30_000, newRefund, throughInbox(0, false)),
-	draining("inbox-batch", 30_000, newRefund, throughInbox(64, false)),
-	draining("inbox-repeats", 30_000, newRefund, throughInbox(0, true)),
-	draining("inbox-large", 1_000, padded(100_000), throughInbox(0, false)),
-	draining("sse", 50_000, newRefund, follow),
-	draining("sse-large", 1_000, padded(100_000), follow),
-	draining("webhook", 30_000, newRefund, receive),
-	draining("webhook-large", 1_000, padded(100_000), receive),
+	draining("inbox", 20_000, newRefund, throughInbox(0, false)),
+	draining("inbox-batch", 20_000, newRefund, throughInbox(64, false)),
+	draining("inbox-repeats", 20_000, newRefund, throughInbox(0, true)),
+	draining("inbox-large", 500, large, throughInbox(0, false)),
+	draining("sse", 30_000, newRefund, follow),
+	draining("sse-large", 500, large, follow),
+	draining("webhook", 20_000, newRefund, receive),
+	draining("webhook-large", 500, large, receive),
 }
 
 // backlog is a server with a disabled webhook, and its published results.
 type backlog struct {
 	*trial
-	server *app.App
-	taken  atomic.Int64
-	empty  context.CancelFunc
+	taken atomic.Int64
+	empty context.CancelFunc
 }
 
 // take counts a result, and ends the drain's context at the last.
@@ -57,14 +55,12 @@ func draining(name string, size int, next func() refund, drain func(context.Cont
 		b = &backlog{trial: t}
 		return b.start(ctx)
 	}
-	return workload{name: name, size: size, only: &peer{"semel", start}, run: func(ctx context.Context, t *trial) ([]figure, error) {
+	return workload{name: name, size: size, systems: alone(start), run: func(ctx context.Context, t *trial) ([]figure, error) {
 		if _, err := throughput(2, max(1, size/200), next, direct)(ctx, t); err != nil {
 			return nil, err
 		}
-		for waiting := true; waiting; time.Sleep(10 * time.Millisecond) {
-			if err := t.pool.QueryRow(ctx, `select exists (select from semel.result_outbox)`).Scan(&waiting); err != nil {
-				return nil, err
-			}
+		if err := t.until(ctx, `not exists (select from semel.result_outbox)`); err != nil {
+			return nil, err
 		}
 		ctx, b.empty = context.WithCancel(ctx)
 		defer b.empty()
@@ -87,13 +83,13 @@ func (b *backlog) start(ctx context.Context) (err error) {
 	routes.Handle("/", refundHandler(b.trial))
 	listener := httptest.NewServer(routes)
 	b.atEnd(listener.Close)
-	b.server, err = startServer(ctx, b.trial, `
+	err = startServer(ctx, b.trial, `
 tools: {refund: {http: {url: "${PROVIDER}"}}}
 webhooks: {bench: {url: "${PROVIDER}/hook", secret: whsec_dGhpcyBzZWNyZXQgaXMgb25seSBmb3IgdGVzdHM=}}`, listener.URL)
 	if err != nil {
 		return err
 	}
-	b.enqueue = func(ctx context.Context, batch []refund) error { return post(ctx, http.DefaultClient, b.server, batch) }
+	b.enqueue = func(ctx context.Context, batch []refund) error { return b.post(ctx, "", batch) }
 	_, err = b.pool.Exec(ctx, `update semel.webhooks set disabled = true`)
 	return err
 }
@@ -166,7 +162,7 @@ func follow(ctx context.Context, b *backlog) error {
 	if err != nil {
 		return err
 	}
-	response, err := bearer{b.server.AdminToken, http.DefaultTransport}.RoundTrip(request)
+	response, err := b.client().RoundTrip(request)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Command bench times Semel beside River, on one Postgres, in turn.
+// Command bench times Semel beside River and DBOS, on one Postgres, in turn.
 package main
 
 import (
@@ -11,14 +11,14 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
-	"text/tabwriter"
 )
 
 var (
 	runs    = flag.Int("runs", 3, "runs of each workload; the median is reported")
 	scale   = flag.Float64("scale", 1, "multiplies the number of intents")
 	only    = flag.String("only", "", "comma-separated workloads to run")
-	without = flag.String("without", "", "a system to leave out")
+	without = flag.String("without", "", "comma-separated systems to leave out")
+	long    = flag.Bool("long", false, "also run the workloads that take minutes, once")
 	profile = flag.String("cpuprofile", "", "write a CPU profile of this process")
 	queries = flag.Bool("queries", false, "print pg_stat_statements after each run")
 )
@@ -35,6 +35,9 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	slog.SetLogLoggerLevel(slog.LevelWarn)
+	if job := os.Getenv(workerVariable); job != "" {
+		return work(ctx, job)
+	}
 	if *profile != "" {
 		file, err := os.Create(*profile)
 		if err != nil {
@@ -51,21 +54,15 @@ func run() error {
 	}
 	defer servers.stop()
 
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintln(table, "workload\tmeasure\tSemel\tRiver\tSemel's lead")
-	for _, w := range slices.Concat(workloads, controlWorkloads, consumerWorkloads) {
-		if *only != "" && !slices.Contains(strings.Split(*only, ","), w.name) {
+	table := newReport(os.Stdout)
+	for _, w := range slices.Concat(comparedWorkloads, doorWorkloads, peopleWorkloads, consumerWorkloads, controlWorkloads, strainWorkloads) {
+		if !chosen(w.name, w.long) {
 			continue
 		}
 		figures := map[string][][]figure{}
-		systems := peers
-		if w.only != nil {
-			systems = []peer{*w.only}
-		}
-		for range *runs {
-			for _, p := range systems {
-				if p.name == *without {
+		for run := 0; run < *runs && (run == 0 || !w.long); run++ {
+			for _, p := range w.systems {
+				if listed(*without, p.name) {
 					continue
 				}
 				measured, err := servers.measure(ctx, p, w)
@@ -76,54 +73,18 @@ func run() error {
 				figures[p.name] = append(figures[p.name], measured)
 			}
 		}
-		report(table, w.name, figures["semel"], figures["river"])
+		table.add(w.name, figures)
 	}
-	return nil
+	if err := table.Flush(); err != nil || !chosen("crashes", true) {
+		return err
+	}
+	return servers.compareCrashes(ctx, os.Stdout)
 }
 
-// figure is one measurement.
-type figure struct {
-	name  string
-	value float64
-	unit  string // "/s" is better when higher; any other when lower
+func chosen(workload string, isLong bool) bool {
+	return listed(*only, workload) || *only == "" && (*long || !isLong)
 }
 
-func (f figure) String() string {
-	if f.value >= 100 {
-		return fmt.Sprintf("%.0f%s", f.value, f.unit)
-	}
-	return fmt.Sprintf("%.2f%s", f.value, f.unit)
-}
-
-func report(table *tabwriter.Writer, workload string, semel, river [][]figure) {
-	if len(semel) == 0 {
-		return
-	}
-	for i := range semel[0] {
-		ours, theirs, lead := medianAt(semel, i), "", ""
-		if len(river) > 0 {
-			peer := medianAt(river, i)
-			ratio := peer.value / ours.value
-			if ours.unit == "/s" {
-				ratio = 1 / ratio
-			}
-			theirs, lead = peer.String(), fmt.Sprintf("%.2f×", ratio)
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", workload, ours.name, ours, theirs, lead)
-	}
-}
-
-func medianAt(runs [][]figure, i int) figure {
-	f := runs[0][i]
-	var values []float64
-	for _, run := range runs {
-		values = append(values, run[i].value)
-	}
-	f.value = median(values)
-	return f
-}
-
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
+func listed(list, name string) bool {
+	return slices.Contains(strings.Split(strings.ToLower(list), ","), strings.ToLower(name))
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // overMCP calls an MCP server through the gateway, all over streamable HTTP. Each call waits for its result.
-var overMCP = peer{"semel", func(ctx context.Context, t *trial) error {
+var overMCP = alone(func(ctx context.Context, t *trial) error {
 	tools := mcp.NewServer(&mcp.Implementation{Name: "payments", Version: "1"}, nil)
 	for name, run := range map[string]func(refund) receipt{"refund": t.tool, "uncounted": func(refund) receipt { return receipt{} }} {
 		mcp.AddTool(tools, &mcp.Tool{Name: name}, func(_ context.Context, _ *mcp.CallToolRequest, args refund) (*mcp.CallToolResult, receipt, error) {
@@ -20,14 +20,12 @@ var overMCP = peer{"semel", func(ctx context.Context, t *trial) error {
 	provider := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools },
 		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}))
 	t.atEnd(provider.Close)
-	server, err := startServer(ctx, t, `mcp_servers: {payments: {url: "${PROVIDER}"}}`, provider.URL)
-	if err != nil {
+	if err := startServer(ctx, t, `mcp_servers: {payments: {url: "${PROVIDER}"}}`, provider.URL); err != nil {
 		return err
 	}
-	web := &http.Client{Transport: bearer{server.AdminToken, &http.Transport{MaxIdleConnsPerHost: 100}}}
 	caller := func(endpoint, tool string) (func(context.Context, refund) error, error) {
 		session, err := mcp.NewClient(&mcp.Implementation{Name: "host", Version: "1"}, nil).
-			Connect(ctx, &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: web}, nil)
+			Connect(ctx, &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: &http.Client{Transport: t.client()}}, nil)
 		return func(ctx context.Context, args refund) error {
 			result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: args, Meta: mcp.Meta{"dev.semel/idempotency_key": args.Key}})
 			if err == nil && result.IsError {
@@ -36,22 +34,11 @@ var overMCP = peer{"semel", func(ctx context.Context, t *trial) error {
 			return err
 		}, err
 	}
-	through, err := caller(server.URL+"/mcp", "refund")
+	through, err := caller(t.server.URL+"/mcp", "refund")
 	if err != nil {
 		return err
 	}
 	t.enqueue = func(ctx context.Context, batch []refund) error { return through(ctx, batch[0]) }
 	t.bypass, err = caller(provider.URL, "uncounted")
 	return err
-}}
-
-type bearer struct {
-	token string
-	next  http.RoundTripper
-}
-
-func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+b.token)
-	return b.next.RoundTrip(r)
-}
+})

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
+	"runtime/debug"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +23,7 @@ type servers struct {
 	path     string
 	dir      *embedded.Dir
 	postgres *embedded.Postgres
+	admin    *pgx.Conn
 }
 
 func startServers(ctx context.Context) (s *servers, err error) {
@@ -36,50 +38,61 @@ func startServers(ctx context.Context) (s *servers, err error) {
 	if *queries {
 		settings = append(settings, "shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=all")
 	}
-	s.postgres, err = s.dir.StartPostgres(ctx, embedded.DefaultBinaries(), slog.Default(), settings...)
+	if s.postgres, err = s.dir.StartPostgres(ctx, embedded.DefaultBinaries(), slog.Default(), settings...); err != nil {
+		return nil, err
+	}
+	s.admin, err = pgx.Connect(ctx, s.postgres.URL)
 	return s, err
 }
 
 func (s *servers) stop() {
+	_ = s.admin.Close(context.Background())
 	s.postgres.Stop()
 	_ = s.dir.Close()
 	_ = os.RemoveAll(s.path)
 }
 
-// measure runs one workload on one system, in a new database.
-func (s *servers) measure(ctx context.Context, p peer, w workload) ([]figure, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-	defer cancel()
-	admin, err := pgx.Connect(ctx, s.postgres.URL)
-	if err != nil {
-		return nil, err
-	}
-	defer admin.Close(ctx)
-	for _, statement := range []string{"drop database if exists bench with (force)", "create database bench", "checkpoint"} {
-		if _, err := admin.Exec(ctx, statement); err != nil {
-			return nil, err
+// create makes a new database.
+func (s *servers) create(ctx context.Context, name string) (url string, err error) {
+	for _, statement := range []string{"drop database if exists " + name + " with (force)", "create database " + name, "checkpoint"} {
+		if _, err := s.admin.Exec(ctx, statement); err != nil {
+			return "", err
 		}
 	}
-	config, err := pgxpool.ParseConfig(s.postgres.URL)
-	if err != nil {
-		return nil, err
-	}
-	config.ConnConfig.Database, config.MaxConns = "bench", connections
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	defer pool.Close()
+	return strings.Replace(s.postgres.URL, "/postgres?", "/"+name+"?", 1), nil
+}
 
-	t := &trial{pool: pool, size: max(1, int(float64(w.size)**scale)), done: make(chan struct{})}
-	t.databaseURL = strings.Replace(s.postgres.URL, "/postgres?", "/bench?", 1)
+func newTrial(ctx context.Context, databaseURL string, size int) (*trial, error) {
+	pool, err := pgxpool.New(ctx, databaseURL+"&pool_max_conns="+strconv.Itoa(connections))
+	if err != nil {
+		return nil, err
+	}
+	t := &trial{pool: pool, databaseURL: databaseURL, size: size, done: make(chan struct{})}
+	t.atEnd(pool.Close)
+	return t, nil
+}
+
+func scaled(size int) int { return max(1, int(float64(size)**scale)) }
+
+// measure runs one workload on one system, in a new database.
+func (s *servers) measure(ctx context.Context, p peer, w workload) ([]figure, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
+	defer cancel()
+	url, err := s.create(ctx, "bench")
+	if err != nil {
+		return nil, err
+	}
+	t, err := newTrial(ctx, url, scaled(w.size))
+	if err != nil {
+		return nil, err
+	}
 	defer t.end()
 	if err := p.start(ctx, t); err != nil {
 		return nil, err
 	}
-	runtime.GC()
+	debug.FreeOSMemory()
 	if *queries {
-		defer printQueries(ctx, admin)
+		defer printQueries(ctx, s.admin)
 	}
 	figures, err := w.run(ctx, t)
 	if calls := t.calls.Load(); err == nil && calls != int64(t.size) {

@@ -19,7 +19,9 @@ func (refund) InsertOpts() river.InsertOpts {
 
 // startRiver runs River unique by key, with its output recorded, and tuned as its
 // own benchmark tunes it. A job counts when River reports it stored as completed.
-func startRiver(ctx context.Context, t *trial) error {
+func startRiver(ctx context.Context, t *trial) error { return startRiverWith(ctx, t, river.Config{}) }
+
+func startRiverWith(ctx context.Context, t *trial, config river.Config) error {
 	driver := riverpgxv5.New(t.pool)
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: slog.Default()})
 	if err != nil {
@@ -32,10 +34,9 @@ func startRiver(ctx context.Context, t *trial) error {
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[refund]) error {
 		return river.RecordOutput(ctx, t.tool(job.Args))
 	}))
-	client, err := river.NewClient(driver, &river.Config{
-		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 2000}},
-		FetchCooldown: 2 * time.Millisecond, FetchPollInterval: 20 * time.Millisecond, Logger: slog.Default(),
-	})
+	config.Workers, config.Queues = workers, map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 2000}}
+	config.FetchCooldown, config.FetchPollInterval, config.Logger = 2*time.Millisecond, 20*time.Millisecond, slog.Default()
+	client, err := river.NewClient(driver, &config)
 	if err != nil {
 		return err
 	}

@@ -17,28 +17,38 @@ import (
 )
 
 // startSemel runs every stage with its defaults, and the tool as a function.
-func startSemel(ctx context.Context, t *trial) error { return startSemelWith(ctx, t, schemas.Tool{}) }
+func startSemel(ctx context.Context, t *trial) error {
+	return startSemelWith(ctx, t, semel.Config{}, semel.Tool{})
+}
 
-// startSemelWith approves at once whatever asks for it.
-func startSemelWith(ctx context.Context, t *trial, spec schemas.Tool) error {
+// startNode adds to config a tool, which is the trial's unless it has a Run.
+func startNode(ctx context.Context, t *trial, config semel.Config, refunds semel.Tool) (*semel.Node, error) {
 	natsURL, err := startBroker(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	conn, err := nats.Connect(natsURL)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	t.atEnd(conn.Close)
-	node, err := semel.Start(ctx, semel.Config{Pool: t.pool, NATS: conn, Key: benchKey, Tools: []semel.Tool{{
-		Name: "refund", Spec: spec,
-		Run: tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) { return t.tool(args), nil }),
-	}}})
+	if refunds.Name = "refund"; refunds.Run == nil {
+		refunds.Run = tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) { return t.tool(args), nil })
+	}
+	config.Pool, config.NATS, config.Key, config.Tools = t.pool, conn, benchKey, []semel.Tool{refunds}
+	node, err := semel.Start(ctx, config)
+	if err == nil {
+		t.atEnd(func() { node.Stop(ctx) })
+	}
+	return node, err
+}
+
+// startSemelWith approves at once whatever asks for it.
+func startSemelWith(ctx context.Context, t *trial, config semel.Config, refunds semel.Tool) error {
+	node, err := startNode(ctx, t, config, refunds)
 	if err != nil {
 		return err
 	}
-	t.atEnd(func() { node.Stop(ctx) })
-
 	t.enqueue = func(ctx context.Context, batch []refund) error {
 		requests := make([]schemas.Request, len(batch))
 		for i := range batch {
@@ -59,7 +69,7 @@ func startSemelWith(ctx context.Context, t *trial, spec schemas.Tool) error {
 		_, err := node.EnqueueTx(ctx, tx, requestOf(args))
 		return err
 	}
-	return consume(ctx, natsURL, t)
+	return consume(ctx, t.natsURL, t)
 }
 
 func requestOf(args refund) schemas.Request {
@@ -67,8 +77,11 @@ func requestOf(args refund) schemas.Request {
 	return schemas.Request{Tool: "refund", Key: args.Key, Args: encoded, Lock: args.lock}
 }
 
-// startBroker runs a file-backed NATS on loopback.
+// startBroker runs a file-backed NATS on loopback, unless the trial has one.
 func startBroker(t *trial) (url string, err error) {
+	if t.natsURL != "" {
+		return t.natsURL, nil
+	}
 	path, err := os.MkdirTemp("", "semel-bench-nats-")
 	if err != nil {
 		return "", err

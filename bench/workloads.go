@@ -6,128 +6,55 @@ import (
 	"encoding/base64"
 	"errors"
 	"math/rand/v2"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 )
 
-// refund is about 200 bytes of arguments.
-type refund struct {
-	Key      string `json:"key" river:"unique"`
-	Invoice  string `json:"invoice"`
-	Amount   int    `json:"amount"`
-	Currency string `json:"currency"`
-	Note     string `json:"note"`
-
-	lock string
-}
-
-type receipt struct {
-	Refund string `json:"refund"`
-	Amount int    `json:"amount"`
-}
-
-var note = strings.Repeat("customer reported damage ", 3)
-
-// Keys are random, as real ones are: sequential keys would flatter every index.
-func newRefund() refund {
-	return refund{Key: uuid.NewString(), Invoice: "in_" + strconv.Itoa(rand.IntN(1e9)), Amount: rand.IntN(1e5), Currency: "usd", Note: note}
-}
-
-// peer is a system under test. start sets the trial's enqueue functions, and has
-// the system call its tool and finished.
-type peer struct {
-	name  string
-	start func(context.Context, *trial) error
-}
-
-var peers = []peer{{"semel", startSemel}, {"river", startRiver}}
-
-// trial is one run of a workload on a system.
-type trial struct {
-	pool *pgxpool.Pool
-	size int
-	// databaseURL is for a system that opens its own pool.
-	databaseURL string
-	natsURL     string
-
-	enqueue func(context.Context, []refund) error
-	// bypass makes the call that enqueue makes and waits for, without Semel.
-	bypass    func(context.Context, refund) error
-	enqueueTx func(context.Context, pgx.Tx, refund) error
-
-	closers        []func()
-	calls, results atomic.Int64
-	done           chan struct{}
-	// steps, if set, gets the time of each tool start and each result.
-	steps atomic.Pointer[chan time.Time]
-}
-
-func (t *trial) atEnd(closer func()) { t.closers = append(t.closers, closer) }
-
-func (t *trial) end() {
-	for _, closer := range slices.Backward(t.closers) {
-		closer()
-	}
-}
-
-func (t *trial) tool(args refund) receipt {
-	t.calls.Add(1)
-	t.step()
-	return receipt{Refund: "re_" + args.Invoice, Amount: args.Amount}
-}
-
-func (t *trial) finished() {
-	if t.step(); t.results.Add(1) == int64(t.size) {
-		close(t.done)
-	}
-}
-
-func (t *trial) step() {
-	if steps := t.steps.Load(); steps != nil {
-		*steps <- time.Now()
-	}
-}
-
 type workload struct {
-	name string
-	size int
-	run  func(context.Context, *trial) ([]figure, error)
-	// only, if set, is the one system that runs it.
-	only *peer
+	name    string
+	size    int
+	run     measurement
+	systems []peer
+	// long ones run once, and only with -long.
+	long bool
 }
 
-var workloads = []workload{
-	{name: "single", size: 50_000, run: throughput(64, 1, newRefund, direct)},
-	{name: "bulk", size: 100_000, run: throughput(2, 500, newRefund, direct)},
-	{name: "tx", size: 50_000, run: throughput(64, 1, newRefund, inTransaction)},
-	{name: "latency", size: 100, run: latency},
-	{name: "large", size: 1_000, run: throughput(8, 1, padded(100_000), direct)},
-	{name: "largest", size: 100, run: throughput(8, 1, padded(1_000_000), direct)},
-	{name: "locks", size: 50_000, run: throughput(64, 1, skewedLock, direct), only: &peers[0]},
-	{name: "one-lock", size: 10_000, run: throughput(2, 500, oneLock, direct), only: &peers[0]},
-	{name: "duplicates", size: 50_000, run: duplicates, only: &peers[0]},
-	{name: "http", size: 30_000, run: throughput(64, 1, newRefund, direct), only: &overHTTP},
-	{name: "http-batch", size: 30_000, run: throughput(2, 500, newRefund, direct), only: &overHTTP},
-	{name: "http-latency", size: 100, run: latency, only: &overHTTP},
-	{name: "mcp", size: 10_000, run: throughput(64, 1, newRefund, direct), only: &overMCP},
-	{name: "mcp-latency", size: 200, run: added, only: &overMCP},
-	{name: "sql", size: 20_000, run: throughput(16, 1, newRefund, direct), only: &overSQL},
-	{name: "sql-latency", size: 100, run: latency, only: &overSQL},
+type measurement func(context.Context, *trial) ([]figure, error)
+
+var (
+	large   = padded(100_000)
+	largest = padded(1_000_000)
+	bulk    = throughput(2, 500, newRefund, direct)
+)
+
+var comparedWorkloads = []workload{
+	{name: "single", size: 50_000, run: throughput(64, 1, newRefund, direct), systems: peers},
+	{name: "bulk", size: 100_000, run: bulk, systems: peers[:2]}, // DBOS has no batch call
+	{name: "tx", size: 30_000, run: throughput(64, 1, newRefund, inTransaction), systems: peers},
+	{name: "latency", size: 100, run: latency, systems: peers},
+	{name: "large", size: 1_000, run: throughput(8, 1, large, direct), systems: peers},
+	{name: "largest", size: 100, run: throughput(8, 1, largest, direct), systems: peers},
 }
 
-// skewedLock sends half of the intents to a quarter of 10,000 locks, and a tenth to 100 of them.
-func skewedLock() refund {
-	r, u := newRefund(), rand.Float64()
-	r.lock = strconv.Itoa(int(10_000 * u * u))
-	return r
+var doorWorkloads = []workload{
+	{name: "duplicates", size: 50_000, run: duplicates, systems: peers[:1]},
+	{name: "http", size: 20_000, run: throughput(64, 1, newRefund, direct), systems: overHTTP},
+	{name: "http-large", size: 1_000, run: throughput(8, 1, large, direct), systems: overHTTP},
+	{name: "http-batch", size: 30_000, run: throughput(2, 500, newRefund, direct), systems: overHTTP},
+	{name: "http-batch-large", size: 1_000, run: throughput(2, 50, large, direct), systems: overHTTP},
+	{name: "http-latency", size: 100, run: added, systems: overHTTPWaiting},
+	{name: "sql", size: 10_000, run: throughput(16, 1, newRefund, direct), systems: overSQL},
+	{name: "sql-large", size: 500, run: throughput(8, 1, large, direct), systems: overSQL},
+	{name: "sql-latency", size: 100, run: latency, systems: overSQL},
+	{name: "mcp", size: 4_000, run: throughput(64, 1, newRefund, direct), systems: overMCP},
+	{name: "mcp-large", size: 200, run: throughput(8, 1, large, direct), systems: overMCP},
+	{name: "mcp-latency", size: 100, run: added, systems: overMCP},
+	{name: "a2a", size: 4_000, run: throughput(64, 1, newRefund, direct), systems: overA2A},
+	{name: "a2a-large", size: 200, run: throughput(8, 1, large, direct), systems: overA2A},
+	{name: "a2a-latency", size: 100, run: added, systems: overA2A},
 }
 
 // padded gives a refund about n bytes of text that does not compress.
@@ -140,20 +67,14 @@ func padded(n int) func() refund {
 	}
 }
 
-func oneLock() refund {
-	r := newRefund()
-	r.lock = "hot"
-	return r
-}
-
 func direct(ctx context.Context, t *trial, batch []refund) error { return t.enqueue(ctx, batch) }
 
 func inTransaction(ctx context.Context, t *trial, batch []refund) error {
 	return pgx.BeginFunc(ctx, t.pool, func(tx pgx.Tx) error { return t.enqueueTx(ctx, tx, batch[0]) })
 }
 
-// share splits the trial's intents among callers, perCall at a time.
-func share(t *trial, callers, perCall int, call func(from, count int) error) error {
+// share splits intents among callers, perCall at a time.
+func share(total, callers, perCall int, call func(from, count int) error) error {
 	var (
 		group errgroup.Group
 		taken atomic.Int64
@@ -162,10 +83,10 @@ func share(t *trial, callers, perCall int, call func(from, count int) error) err
 		group.Go(func() error {
 			for {
 				from := int(taken.Add(int64(perCall))) - perCall
-				if from >= t.size {
+				if from >= total {
 					return nil
 				}
-				if err := call(from, min(perCall, t.size-from)); err != nil {
+				if err := call(from, min(perCall, total-from)); err != nil {
 					return err
 				}
 			}
@@ -175,32 +96,41 @@ func share(t *trial, callers, perCall int, call func(from, count int) error) err
 }
 
 // throughput times from the first enqueue to the last result.
-func throughput(callers, perCall int, next func() refund, send func(context.Context, *trial, []refund) error) func(context.Context, *trial) ([]figure, error) {
+func throughput(callers, perCall int, next func() refund, send func(context.Context, *trial, []refund) error) measurement {
 	return func(ctx context.Context, t *trial) ([]figure, error) {
 		before, err := diskBytes(ctx, t)
 		if err != nil {
 			return nil, err
 		}
-		began := time.Now()
-		err = share(t, callers, perCall, func(_, count int) error {
-			batch := make([]refund, count)
-			for i := range batch {
-				batch[i] = next()
-			}
-			return send(ctx, t, batch)
-		})
-		if err != nil {
+		began, spent := time.Now(), watchCPU()
+		if err := submit(ctx, t, t.size, callers, perCall, next, send); err != nil {
 			return nil, err
 		}
-		select {
-		case <-t.done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := t.wait(ctx); err != nil {
+			return nil, err
 		}
-		rate := float64(t.size) / time.Since(began).Seconds()
+		n, rate := float64(t.size), t.rate(began)
+		ours, postgres := spent()
 		after, err := diskBytes(ctx, t)
-		return []figure{{"throughput", rate, "/s"}, {"Postgres disk per intent", (after - before) / float64(t.size), " B"}}, err
+		return []figure{
+			rate, {"CPU per intent, this process", ours * 1e6 / n, " µs"}, {"CPU per intent, Postgres", postgres * 1e6 / n, " µs"},
+			{"Postgres disk per intent", (after - before) / n, " B"},
+		}, err
 	}
+}
+
+func submit(ctx context.Context, t *trial, total, callers, perCall int, next func() refund, send func(context.Context, *trial, []refund) error) error {
+	return share(total, callers, perCall, func(_, count int) error {
+		batch := make([]refund, count)
+		for i := range batch {
+			batch[i] = next()
+		}
+		return send(ctx, t, batch)
+	})
+}
+
+func (t *trial) rate(began time.Time) figure {
+	return figure{"throughput", float64(t.size) / time.Since(began).Seconds(), "/s"}
 }
 
 func diskBytes(ctx context.Context, t *trial) (size float64, err error) {
@@ -215,29 +145,29 @@ func duplicates(ctx context.Context, t *trial) ([]figure, error) {
 		refunds[i] = newRefund()
 	}
 	send := func(from, count int) error { return t.enqueue(ctx, refunds[from:from+count]) }
-	if err := share(t, 2, 500, send); err != nil {
+	if err := share(t.size, 2, 500, send); err != nil {
 		return nil, err
 	}
-	select {
-	case <-t.done:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := t.wait(ctx); err != nil {
+		return nil, err
 	}
 	began := time.Now()
-	err := share(t, 64, 1, send)
-	return []figure{{"throughput", float64(t.size) / time.Since(began).Seconds(), "/s"}}, err
+	err := share(t.size, 64, 1, send)
+	return []figure{t.rate(began)}, err
+}
+
+// timed lets the system go idle, and adds the milliseconds of one call to samples.
+func timed(samples *[]float64, call func() error) error {
+	time.Sleep(10 * time.Millisecond)
+	began := time.Now()
+	err := call()
+	*samples = append(*samples, time.Since(began).Seconds()*1000)
+	return err
 }
 
 // added compares calls through an idle system with calls that go straight to the tool.
 func added(ctx context.Context, t *trial) ([]figure, error) {
 	var straight, through []float64
-	timed := func(samples *[]float64, call func() error) error {
-		time.Sleep(10 * time.Millisecond)
-		began := time.Now()
-		err := call()
-		*samples = append(*samples, time.Since(began).Seconds()*1000)
-		return err
-	}
 	for range t.size {
 		if err := errors.Join(timed(&straight, func() error { return t.bypass(ctx, newRefund()) }),
 			timed(&through, func() error { return t.enqueue(ctx, []refund{newRefund()}) })); err != nil {
