@@ -14,13 +14,14 @@ import (
 )
 
 var (
-	runs    = flag.Int("runs", 3, "runs of each workload; the median is reported")
-	scale   = flag.Float64("scale", 1, "multiplies the number of intents")
-	only    = flag.String("only", "", "comma-separated workloads to run")
-	without = flag.String("without", "", "comma-separated systems to leave out")
-	long    = flag.Bool("long", false, "also run the workloads that take minutes, once")
-	profile = flag.String("cpuprofile", "", "write a CPU profile of this process")
-	queries = flag.Bool("queries", false, "print pg_stat_statements after each run")
+	runs        = flag.Int("runs", 3, "runs of each workload; the median is reported")
+	scale       = flag.Float64("scale", 1, "multiplies the number of intents")
+	only        = flag.String("only", "", "comma-separated workloads to run")
+	without     = flag.String("without", "", "comma-separated systems to leave out")
+	long        = flag.Bool("long", false, "also run the workloads that take minutes, once")
+	profile     = flag.String("cpuprofile", "", "write a CPU profile of this process")
+	allocations = flag.String("memprofile", "", "write a profile of its allocations")
+	queries     = flag.Bool("queries", false, "print pg_stat_statements after each run")
 )
 
 func main() {
@@ -47,6 +48,13 @@ func run() error {
 			return err
 		}
 		defer pprof.StopCPUProfile()
+	}
+	if *allocations != "" {
+		file, err := os.Create(*allocations)
+		if err != nil {
+			return err
+		}
+		defer pprof.Lookup("allocs").WriteTo(file, 0)
 	}
 	servers, err := startServers(ctx)
 	if err != nil {

@@ -3,6 +3,8 @@
 package outbox
 
 import (
+	"sync"
+
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-dev/semel/internal/batch"
@@ -19,6 +21,8 @@ type Client struct {
 	lookups *batch.Batcher[*lookup]
 	// alone bounds the connections spent on submissions that had to leave their batch.
 	alone chan struct{}
+	// deriving names the tools that plainSQL has turned down.
+	deriving sync.Map
 }
 
 // New returns a client for a database that Semel has migrated.

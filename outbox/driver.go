@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"reflect"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -16,7 +17,7 @@ type cursor interface {
 	Err() error
 }
 
-// queryFunc runs a statement in a caller's transaction.
+// queryFunc runs a statement in a transaction.
 type queryFunc func(statement string, args []any, read func(cursor) error) error
 
 func pgxQuery(ctx context.Context, tx pgx.Tx) queryFunc {
@@ -36,7 +37,7 @@ func sqlQuery(ctx context.Context, tx *sql.Tx) queryFunc {
 		types := pgtype.NewMap()
 		for i, arg := range args {
 			array, known := types.TypeForValue(arg)
-			if _, scalar := arg.(bool); scalar || !known {
+			if !known || reflect.TypeOf(arg).Kind() != reflect.Slice {
 				continue
 			}
 			literal, err := types.Encode(array.OID, pgtype.TextFormatCode, arg, nil)

@@ -111,17 +111,20 @@ func (c *Client) commit(submissions []*submission) error {
 		rows = append(rows, s.rows...)
 	}
 	ctx, direct := context.Background(), c.link.Direct()
-	b := pg.Begin()
-	b.Queue(impatient)
-	b.Queue(submitSQL, arguments(rows, direct)...).Query(func(receipts pgx.Rows) error { return readReceipts(receipts, rows) })
-	if !direct {
-		b.Queue(handoff.Notify)
-	}
-	if err := pg.Commit(ctx, c.pool, b); err != nil {
-		return err
-	}
+	err := c.submit(rows, direct, func(statement string, args []any, read func(cursor) error) error {
+		b := pg.Begin()
+		b.Queue(impatient)
+		b.Queue(statement, args...).Query(func(receipts pgx.Rows) error { return read(receipts) })
+		if !direct {
+			b.Queue(handoff.Notify)
+		}
+		return pg.Commit(ctx, c.pool, b)
+	})
 	if direct {
 		c.link.Relay.SendWork(workOf(rows))
+	}
+	if err != nil {
+		return err
 	}
 	return finish(rows, func(seqs []int64) ([]*record.Record, error) {
 		return pg.Query(ctx, c.pool, record.Row, firstsSQL, seqs)
@@ -149,8 +152,7 @@ func (c *Client) enqueueIn(ctx context.Context, requests []schemas.Request, m mo
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}
-	err = query(submitSQL, arguments(s.rows, false), func(receipts cursor) error { return readReceipts(receipts, s.rows) })
-	if err == nil {
+	if err = c.submit(s.rows, false, query); err == nil {
 		err = finish(s.rows, func(seqs []int64) (firsts []*record.Record, err error) {
 			err = query(firstsSQL, []any{seqs}, func(rows cursor) error {
 				for rows.Next() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/semel-dev/semel/internal/handoff"
@@ -41,6 +42,39 @@ func (r *receipt) metFirst() bool {
 	return r.outcome == duplicate || r.outcome == string(schemas.CodeKeyConflict)
 }
 
+// submit gives a receipt to each row that has none yet.
+func (c *Client) submit(rows []*row, direct bool, query queryFunc) error {
+	answered := func(r *row) bool { return r.receipt.outcome != "" }
+	rows = slices.DeleteFunc(slices.Clone(rows), answered)
+	plain := len(rows) > 0 && c.allPlain(rows)
+	if plain {
+		if err := orNone(rows, submitPlain(rows, direct, query)); err != nil {
+			return err
+		}
+		rows = slices.DeleteFunc(rows, answered)
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	args := make([]any, 0, columns)
+	for column := range colExtras + 1 {
+		args = append(args, columnOf(rows, column))
+	}
+	err := orNone(rows, query(submitSQL, append(args, direct), func(receipts cursor) error { return readReceipts(receipts, rows) }))
+	if plain && rows[0].receipt.outcome == created {
+		c.deriving.Store(rows[0].values[colTool], true)
+	}
+	return err
+}
+
+// orNone takes back the receipts of a statement that failed.
+func orNone(rows []*row, err error) error {
+	for i := 0; err != nil && i < len(rows); i++ {
+		rows[i].receipt = receipt{}
+	}
+	return err
+}
+
 func readReceipts(receipts cursor, rows []*row) error {
 	var (
 		n int32
@@ -57,11 +91,12 @@ func readReceipts(receipts cursor, rows []*row) error {
 	return receipts.Err()
 }
 
-// workOf lists the rows that semel.submit marked as sent.
+// workOf lists the rows that were marked as sent, and have not been listed before.
 func workOf(rows []*row) []handoff.Work {
 	work := make([]handoff.Work, 0, len(rows))
 	for _, row := range rows {
-		if r := &row.receipt; r.outcome == created && !row.runAt.After(r.at) && !row.extras.Hold {
+		if r := &row.receipt; r.outcome == created && !row.runAt.After(r.at) && !row.extras.Hold && !row.listed {
+			row.listed = true
 			work = append(work, handoff.Work{Seq: r.seq, Dispatch: 1, Version: r.version, Tool: row.values[colTool], LockID: r.lockID, SentAt: r.at})
 		}
 	}

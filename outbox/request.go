@@ -40,6 +40,8 @@ const (
 	colSubject
 	colToken
 	colExtras
+	// This one reaches it inside extras.
+	colTraceparent
 	columns
 )
 
@@ -50,6 +52,7 @@ type row struct {
 	role    schemas.Role
 	runAt   time.Time
 	receipt receipt
+	listed  bool
 	outcome *Outcome
 }
 
@@ -86,6 +89,7 @@ func (c *Client) prepare(ctx context.Context, requests []schemas.Request, m mode
 		if r.extras.Traceparent = traceparent; requests[i].Traceparent != "" {
 			r.extras.Traceparent = tracing.Of(tracing.With(ctx, requests[i].Traceparent))
 		}
+		r.values[colTraceparent] = r.extras.Traceparent
 		if outcomes[i].Err = c.fill(r, &requests[i], m); outcomes[i].Err != nil {
 			continue
 		}
@@ -167,20 +171,15 @@ func (c *Client) fill(r *row, in *schemas.Request, m mode) error {
 	return err
 }
 
-// arguments turns rows into arrays. A column that no row uses stays NULL.
-func arguments(rows []*row, direct bool) []any {
-	args := make([]any, 0, columns+1)
-	for column := range columns {
-		var values []string
-		for i, r := range rows {
-			if r.values[column] == "" {
-				continue
-			} else if values == nil {
-				values = make([]string, len(rows))
-			}
-			values[i] = r.values[column]
+// columnOf turns one value of each row into an array, which is NULL if no row has it.
+func columnOf(rows []*row, column int) (values []string) {
+	for i, r := range rows {
+		if r.values[column] == "" {
+			continue
+		} else if values == nil {
+			values = make([]string, len(rows))
 		}
-		args = append(args, values)
+		values[i] = r.values[column]
 	}
-	return append(args, direct)
+	return values
 }

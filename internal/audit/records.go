@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -94,9 +95,11 @@ func (t table) byKeys(columns string) string {
 		cross join lateral (select * from %s r where %s = k_intent and %s = k_number offset 0) r`, columns, t.from, t.intent, t.number)
 }
 
-// toSeal is byKeys for the sealer.
+// toSeal reads for the sealer the runs that $1 to $3 give.
 func (t table) toSeal() string {
-	query := t.byKeys(fmt.Sprintf(`%s, coalesce(%s, 0), %s`, t.sealed(), cmp.Or(t.final, "0"), t.counted))
+	query := fmt.Sprintf(`select %s, coalesce(%s, 0), %s from unnest($1::bigint[], $2::bigint[], $3::bigint[]) k (k_first, k_last, k_number)
+		cross join lateral (select * from %s r where %s between k_first and k_last and %s = k_number offset 0) r`,
+		t.sealed(), cmp.Or(t.final, "0"), t.counted, t.from, t.intent, t.number)
 	if t.intent != "r.intent" {
 		return query
 	}
@@ -168,6 +171,23 @@ func keysOf(rows []queued) (keys []key) {
 		}
 	}
 	return keys
+}
+
+// runs joins keys that have one number and consecutive intents, since one scan costs much less than a lookup for each.
+func runs(intents, numbers []int64) (first, last, number []int64) {
+	keys := make([][2]int64, len(intents))
+	for i := range keys {
+		keys[i] = [2]int64{numbers[i], intents[i]}
+	}
+	slices.SortFunc(keys, func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) })
+	for _, k := range keys {
+		if n := len(last) - 1; n >= 0 && k[0] == number[n] && k[1] <= last[n]+1 {
+			last[n] = k[1]
+		} else {
+			first, last, number = append(first, k[1]), append(last, k[1]), append(number, k[0])
+		}
+	}
+	return first, last, number
 }
 
 // byKind calls each with the arguments of byKeys, for every kind among keys.

@@ -23,8 +23,9 @@ type entry struct {
 	keepPayloads, keepKey time.Duration
 }
 
-func encode(entries []entry) (out []byte) {
-	var last int64
+func encode(entries []entry) []byte {
+	const usualSize = 44
+	out, last := make([]byte, 0, usualSize*len(entries)), int64(0)
 	for _, e := range entries {
 		out = binary.AppendVarint(append(out, byte(e.kind)), e.intent-last)
 		out, last = append(append(binary.AppendVarint(out, e.number), e.envelope[:]...), e.payload[:]...), e.intent

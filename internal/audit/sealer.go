@@ -124,11 +124,14 @@ func (d *draft) fill(ctx context.Context, tx pgx.Tx) error {
 		counters        pgtype.DriverBytes
 		attempt, intent pgtype.Float8
 	)
-	return byKind(keysOf(rows), func(k kind, intents, numbers []int64) error {
+	keys := keysOf(rows)
+	d.entries, d.versions = make([]entry, 0, len(keys)), make([]int32, 0, len(keys))
+	return byKind(keys, func(k kind, intents, numbers []int64) error {
+		first, last, number := runs(intents, numbers)
 		return read(ctx, tx, k, func(e *entry) {
 			d.entries, d.versions = append(d.entries, *e), append(d.versions, version)
 			d.sheet.Add(counters, attempt, intent)
-		}, []any{&version, &counters, &attempt, &intent}, tables[k].toSeal(), intents, numbers)
+		}, []any{&version, &counters, &attempt, &intent}, tables[k].toSeal(), first, last, number)
 	})
 }
 
@@ -156,7 +159,7 @@ func (s *Sealer) store(ctx context.Context, d *draft) error {
 	if d.Until = d.At.Add(life.Truncate(time.Millisecond)); d.Until.Before(d.PriorUntil) {
 		d.Until = d.PriorUntil
 	}
-	entries := append([]byte{}, encode(d.entries)...)
+	entries := encode(d.entries)
 	contents := sha256.Sum256(entries)
 	d.Contents = contents[:]
 	d.Signer, d.Signature = s.Keys.Sign(d.digest(s.installation))

@@ -4,8 +4,10 @@ package record
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -49,23 +51,37 @@ type Scanner interface{ Scan(dest ...any) error }
 // Row is Scan for pgx's collectors.
 func Row(row pgx.CollectableRow) (*Record, error) { return Scan(row) }
 
+// scratch is where a row lands. It is reused, since its list of destinations is as large as a record.
+type scratch struct {
+	Record
+	runAt, deadline         *time.Time
+	labels, failure, memory []byte
+	dest                    []any
+}
+
+var scratches = sync.Pool{New: func() any {
+	s := new(scratch)
+	in, p := &s.Request, &s.Progress
+	s.dest = []any{
+		&s.Seq, &s.Version, &in.ID, &in.Tenant, &in.Key, &in.Tool, (*[]byte)(&in.Args), (*[]byte)(&in.Metadata),
+		&s.LockID, &s.runAt, &in.CreatedAt, &s.labels, &in.Subject,
+		(*string)(&p.State), &p.Revision, &p.Attempts, &s.UpdatedAt, &s.deadline, &p.Target,
+		&p.Result.Value, (*string)(&p.Result.Encoding), &p.Result.Truncated, &s.failure, &s.memory,
+	}
+	s.dest = slices.Grow(s.dest, 8)
+	return s
+}}
+
 // Scan reads Columns, and any columns after them into more.
 func Scan(row Scanner, more ...any) (*Record, error) {
-	var (
-		r                       Record
-		in, p                   = &r.Request, &r.Progress
-		runAt, deadline         *time.Time
-		labels, failure, memory []byte
-	)
-	err := row.Scan(append([]any{
-		&r.Seq, &r.Version, &in.ID, &in.Tenant, &in.Key, &in.Tool, (*[]byte)(&in.Args), (*[]byte)(&in.Metadata),
-		&r.LockID, &runAt, &in.CreatedAt, &labels, &in.Subject,
-		(*string)(&p.State), &p.Revision, &p.Attempts, &r.UpdatedAt, &deadline, &p.Target,
-		&p.Result.Value, (*string)(&p.Result.Encoding), &p.Result.Truncated, &failure, &memory,
-	}, more...)...)
-	if err != nil {
+	s := scratches.Get().(*scratch)
+	err := row.Scan(append(s.dest, more...)...)
+	r, runAt, deadline, labels, failure, memory := s.Record, s.runAt, s.deadline, s.labels, s.failure, s.memory
+	*s = scratch{dest: s.dest}
+	if scratches.Put(s); err != nil {
 		return nil, err
 	}
+	in, p := &r.Request, &r.Progress
 	p.Seed, p.Opened, p.Submitter, p.Expired = r.Seq, in.CreatedAt, in.Subject, in.Args == nil
 	if runAt != nil {
 		in.RunAt = runAt.UTC()
