@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,13 +25,17 @@ var strainWorkloads = []workload{
 	{name: "slow-tool", size: 100_000, run: slowTool, long: true, systems: alone(func(ctx context.Context, t *trial) error {
 		return startSemelWith(ctx, t, semel.Config{Workers: slowInFlight}, semel.Tool{})
 	})},
-	probing(10_000),
+	{name: "unknowns", size: 10_000, run: probeUnknowns, systems: running(semel.Relay)},
 	{name: "snapshot", size: 100_000, run: underSnapshot, systems: peers[:1]},
-	{name: "backlog", size: 1_000_000, run: withMemory(drainBacklog), long: true, systems: alone(func(ctx context.Context, t *trial) error {
-		return startSemelWith(ctx, t, semel.Config{Roles: []semel.Role{semel.Relay, semel.Reconciler}}, semel.Tool{})
-	})},
+	{name: "backlog", size: 1_000_000, run: withMemory(drainBacklog), systems: running(semel.Relay, semel.Reconciler), long: true},
 	{name: "ledger", size: 100_000, run: withMemory(onLargeLedger), systems: peers[:1], long: true},
 	{name: "idle", size: 1, run: idle, systems: overHTTP, long: true},
+}
+
+func running(roles ...semel.Role) []peer {
+	return alone(func(ctx context.Context, t *trial) error {
+		return startSemelWith(ctx, t, semel.Config{Roles: roles}, semel.Tool{})
+	})
 }
 
 // skewedLock sends half of the intents to a quarter of 10,000 locks, and a tenth to 100 of them.
@@ -106,45 +108,40 @@ func slowTool(ctx context.Context, t *trial) ([]figure, error) {
 	}, err
 }
 
-// probing lets a provider act on every call, and answer none. Its unknowns all fall due at once, as after semel probe.
-func probing(size int) workload {
-	var answering atomic.Bool
-	start := func(ctx context.Context, t *trial) error {
-		answering.Store(false)
-		// With a concurrency limit every call is under way before the first fails, so no outage holds any back.
-		everyCall := make(chan struct{})
-		return startSemelWith(ctx, t, semel.Config{Workers: t.size}, semel.Tool{
-			Spec: schemas.Tool{Limits: schemas.Limits{Limit: schemas.Limit{Concurrency: 2 * int32(t.size)}}},
-			Run: tool.Func(func(_ context.Context, _ tool.Call, args refund) (receipt, error) {
-				if t.calls.Add(1) == int64(t.size) {
-					close(everyCall)
-				}
-				<-everyCall
-				return receipt{}, errors.New("the reply was lost")
-			}),
-			Probe: tool.Probe(func(_ context.Context, _ tool.Call, args refund) (receipt, error) {
-				if !answering.Load() {
-					return receipt{}, errors.New("the lookup is down")
-				}
-				return receipt{Refund: args.Invoice}, nil
-			}),
-		})
+// probeUnknowns stops a worker in the middle of all its calls, and times the reconciler that starts next.
+func probeUnknowns(ctx context.Context, t *trial) ([]figure, error) {
+	refunds := semel.Tool{
+		// Without a limit, the calls would ramp up.
+		Spec: schemas.Tool{Limits: schemas.Limits{Limit: schemas.Limit{Concurrency: int32(t.size)}}},
+		Run: tool.Func(func(ctx context.Context, _ tool.Call, args refund) (receipt, error) {
+			answer := t.tool(args)
+			<-ctx.Done()
+			return answer, ctx.Err()
+		}),
+		Probe: tool.Probe(func(_ context.Context, _ tool.Call, args refund) (receipt, error) {
+			return receipt{Refund: args.Invoice}, nil
+		}),
 	}
-	return workload{name: "unknowns", size: size, systems: alone(start), run: func(ctx context.Context, t *trial) ([]figure, error) {
-		if err := submit(ctx, t, t.size, 2, 500, newRefund, direct); err != nil {
-			return nil, err
-		}
-		if err := t.until(ctx, `not exists (select from semel.outbox where state <> 'unknown')`); err != nil {
-			return nil, err
-		}
-		answering.Store(true)
-		began := time.Now()
-		_, err := t.pool.Exec(ctx, `insert into semel.nudges select seq from semel.outbox`)
-		if err == nil {
-			err = t.wait(ctx)
-		}
-		return []figure{{"until all are settled", time.Since(began).Seconds(), " s"}}, err
-	}}
+	worker, err := startNode(ctx, t, semel.Config{Workers: t.size, Roles: []semel.Role{semel.Relay, semel.Dispatcher}}, refunds)
+	if err == nil {
+		err = submit(ctx, t, t.size, 2, 500, newRefund, direct)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for t.calls.Load() < int64(t.size) && ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	now, cancel := context.WithCancel(ctx)
+	cancel()
+	worker.Stop(now)
+
+	began := time.Now()
+	refunds.Spec = schemas.Tool{}
+	if _, err = startNode(ctx, t, semel.Config{}, refunds); err == nil {
+		err = t.wait(ctx)
+	}
+	return []figure{{"until all are settled", time.Since(began).Seconds(), " s"}}, err
 }
 
 // underSnapshot is bulk, while a transaction keeps Postgres from removing dead rows.

@@ -2,10 +2,10 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -57,12 +57,18 @@ var doorWorkloads = []workload{
 	{name: "a2a-latency", size: 100, run: added, systems: overA2A},
 }
 
-// padded gives a refund about n bytes of text that does not compress.
+// noise is text that does not compress.
+var noise = sync.OnceValue(func() string {
+	random := make([]byte, 3<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	return base64.StdEncoding.EncodeToString(random)
+})
+
+// padded gives a refund n bytes of noise.
 func padded(n int) func() refund {
 	return func() refund {
-		r, noise := newRefund(), make([]byte, n*3/4)
-		_, _ = rand.NewChaCha8(sha256.Sum256([]byte(r.Key))).Read(noise)
-		r.Note = base64.StdEncoding.EncodeToString(noise)
+		r := newRefund()
+		r.Note = noise()[rand.IntN(len(noise())-n):][:n]
 		return r
 	}
 }

@@ -41,6 +41,6 @@ func TestOneBatchWithNewAndKnownKeysAnswersEach(t *testing.T) {
 	}))(t) {
 		verdicts += verdict(o.Intent, o.Err) + "; "
 	}
-	Equal(t, "the outcomes", verdicts, "new; duplicate; key_conflict args.n; duplicate; key_conflict args.n; ")
+	Equal(t, "the outcomes", verdicts, "new; duplicate; key_conflict n; duplicate; key_conflict n; ")
 	Equal(t, "intents", l.stored(), 2)
 }
