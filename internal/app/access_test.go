@@ -142,12 +142,12 @@ func TestATokenUsesAndSeesOnlyItsTools(t *testing.T) {
 
 func TestATokenThatEndsStopsItsIntents(t *testing.T) {
 	w := serving(t, standardTools, Succeed)
-	end := time.Now().Add(2 * time.Second)
-	revoked, id := w.token("leaked", ``)
-	expiring, _ := w.token("brief", `"expires_at":"`+end.Format(time.RFC3339Nano)+`"`)
+	revoked, id := w.token("leaked", `"expires_at":"2990-01-01T00:00:00Z"`)
+	Contains(t, revoked.Submit("unsafe", "c", `{}`, `"run_at":"2999-01-01T00:00:00Z"`).Detail, "expires before run_at")
 	w.do("POST", "/v1/tools/unsafe/pause", ``)
-	first, second := revoked.Submit("unsafe", "a", `{}`), expiring.Submit("unsafe", "b", `{}`)
-	Contains(t, expiring.Submit("unsafe", "c", `{}`, `"run_at":"2999-01-01T00:00:00Z"`).Detail, "expires before run_at")
+	first := revoked.Submit("unsafe", "a", `{}`)
+	expiring, _ := w.token("brief", `"expires_at":"`+time.Now().Add(2*time.Second).Format(time.RFC3339Nano)+`"`)
+	second := expiring.Submit("unsafe", "b", `{}`)
 	w.do("DELETE", "/v1/tokens/"+id, ``)
 	Eventually(t, "the token to expire", func() bool { return expiring.Get("/v1/tools").HTTP == 401 })
 
