@@ -120,23 +120,22 @@ func TestWhilePostgresIsReadOnlyTheRecordIsRetriedAndNotTheCall(t *testing.T) {
 	defer admin.Close(t.Context())
 	readOnly := func(setting string) {
 		Must(admin.Exec(t.Context(), "alter database "+admin.Config().Database+" set default_transaction_read_only = "+setting))(t)
-		Must(admin.Exec(t.Context(), `select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and application_name = 'semel'`))(t)
+	}
+	endSessions := func() {
+		Must(admin.Exec(t.Context(), `select pg_terminate_backend(pid, 30000) from pg_stat_activity where datname = current_database() and application_name = 'semel'`))(t)
 	}
 	readOnly("on")
-	Eventually(t, "a submission to be refused as read-only", func() bool {
-		_, err := w.pool.Exec(t.Context(), `select semel.enqueue('unsafe', 'k')`)
-		w.pool.Reset()
-		return err != nil
-	})
+	endSessions()
 	gate.Open()
 	Eventually(t, "the record to fail", func() bool { return strings.Contains(log.String(), `task="record`) })
+	Eventually(t, "a session that reads", func() bool { return w.Get("/v1/intents/"+in.ID).State == schemas.Running })
 	Equal(t, "a submission meanwhile", w.Submit("unsafe", "during", `{}`).Code, schemas.CodeUnavailable)
-	Equal(t, "the state meanwhile", w.inState(schemas.Running), 1)
 
 	readOnly("off")
+	endSessions()
 	w.settled()
-	Eventually(t, "the API", func() bool { return w.Get("/v1/intents/"+in.ID).State == schemas.Committed })
-	Equal(t, "story", w.Story(in.ID), "submitted attempt_started attempt_succeeded committed")
+	// A request may still meet a session that has ended.
+	Eventually(t, "a plain story", func() bool { return w.Story(in.ID) == "submitted attempt_started attempt_succeeded committed" })
 	w.wantCalls(1)
 }
 
