@@ -141,8 +141,9 @@ func Parse(name string, source []byte, env expr.Env) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s:%w", name, err)
 	}
-	f := &File{name: name, doc: doc}
+	f := new(File)
 	err = json.Unmarshal(doc.json, f, json.RejectUnknownMembers(true), scalars)
+	f.name, f.doc = name, doc // afterwards, since a file that is null clears f
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
 		return nil, f.locate(explain(semantic), slices.Collect(semantic.JSONPointer.Tokens())...)
 	} else if err != nil {

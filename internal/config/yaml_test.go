@@ -22,7 +22,7 @@ func FuzzAFileIsReadAsJSONOrRefusedAtALine(f *testing.F) {
 	for _, source := range []string{
 		"tools:\n  a: &a {http: {url: '${U}/{args.a}', body: [1.10, !!str 2, ~]}}\n  b:\n    <<: [*a]\n    description: |\n      x\n",
 		"mcp_servers: {s: {command: [a], tools: {t: {probe: {mcp: {tool: f}, present: data.ok}}}}}\npolicy: [{when: 'true', deny: no}]",
-		"a: &a [*a]", "? a\n: b", "%YAML 1.2\n---\n- - a\n...\n", "{a}", "a: &b", "&a a: *a", `a: "\ud800\0"`,
+		"a: &a [*a]", "? a\n: b", "%YAML 1.2\n---\n- - a\n...\n", "{a}", "~", "a: &b", "&a a: *a", `a: "\ud800\0"`,
 	} {
 		f.Add(source)
 	}
