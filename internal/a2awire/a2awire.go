@@ -4,6 +4,9 @@ package a2awire
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 )
@@ -19,9 +22,11 @@ func (p *Parts) UnmarshalJSON(data []byte) error {
 	}
 	*p = make(Parts, len(raw))
 	for i, members := range raw {
-		value, isData := members["data"]
-		if isData {
-			members["data"] = json.RawMessage("{}")
+		var value json.RawMessage
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			if strings.EqualFold(name, "data") { // as the SDK matches it
+				value, members[name] = members[name], json.RawMessage("{}")
+			}
 		}
 		part := new(a2a.Part)
 		encoded, err := json.Marshal(members)
@@ -31,7 +36,7 @@ func (p *Parts) UnmarshalJSON(data []byte) error {
 		if err != nil {
 			return err
 		}
-		if (*p)[i] = part; isData {
+		if (*p)[i] = part; value != nil {
 			part.Content = a2a.Data{Value: value}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 func FuzzPartsKeepTheirDataAndCanBeSentOn(f *testing.F) {
 	for _, raw := range []string{
-		`[{"text":"a"},{"data":{"n":9007199254740993,"f":1.10}}]`, `[{"data":null}]`, `[{"data":1e999}]`, `[{"raw":"YQ==","mediaType":"a/b"}]`,
+		`[{"text":"a"},{"data":{"n":9007199254740993,"f":1.10}}]`, `[{"data":null}]`, `[{"Data":0}]`, `[{"data":1e999}]`, `[{"raw":"YQ==","mediaType":"a/b"}]`,
 		`[{"url":"https://files.example/a","metadata":{"a":1}}]`, `[{"text":"a","data":1}]`, `[{"text":""}]`, `[null]`, `[{}]`, `null`,
 	} {
 		f.Add([]byte(raw))
