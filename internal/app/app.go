@@ -188,7 +188,7 @@ func (a *App) serve(ctx context.Context, o *Options, listener net.Listener, keys
 	a.server = &http.Server{
 		Handler: dropNonReaders(mux, o.clientTimeout()), IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		// net/http lifts ReadTimeout once the body is in, so it does not cut a wait short.
-		ReadHeaderTimeout: o.clientTimeout() / 3, ReadTimeout: o.clientTimeout(),
+		ReadHeaderTimeout: o.clientTimeout() / 3, ReadTimeout: o.clientTimeout(), HTTP2: &http.HTTP2Config{WriteByteTimeout: o.clientTimeout()},
 		ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
 	}
 	go func() {
