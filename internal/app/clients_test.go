@@ -28,7 +28,6 @@ var doors = []string{"/v1/intents", "/v1/intents/batch", "/v1/tokens", "/mcp", "
 func (w *world) dial(text string) net.Conn {
 	conn := Must(net.Dial("tcp", strings.TrimPrefix(w.URL, "http://")))(w.t)
 	w.t.Cleanup(func() { _ = conn.Close() })
-	Equal(w.t, "deadline", conn.SetDeadline(time.Now().Add(Patience)), nil)
 	Must(io.WriteString(conn, text))(w.t)
 	return conn
 }
@@ -51,6 +50,7 @@ func (w *world) heads() func(method, path string) string {
 
 func answerOn(t *testing.T, conn net.Conn) Answer {
 	t.Helper()
+	Equal(t, "deadline", conn.SetReadDeadline(time.Now().Add(Patience)), nil)
 	response := Must(http.ReadResponse(bufio.NewReader(conn), nil))(t) //nolint:bodyclose // the connection is
 	return Answer{HTTP: response.StatusCode, Header: response.Header, Raw: string(Must(io.ReadAll(response.Body))(t))}
 }
@@ -141,6 +141,7 @@ func TestEveryDoorRefusesArgumentsPastALimit(t *testing.T) {
 // closedByServer reads whatever is left, and fails if the server keeps the connection.
 func closedByServer(t *testing.T, what string, conn net.Conn) {
 	t.Helper()
+	Equal(t, "deadline", conn.SetReadDeadline(time.Now().Add(Patience)), nil)
 	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("%s: the server still waits", what)
 	}
@@ -196,7 +197,7 @@ func TestClientsThatNeverReadStarveNobodyAndAreDropped(t *testing.T) {
 		// Reading would be progress. A write fails once the server has gone.
 		Eventually(t, "the server to hang up", func() bool {
 			_, err := io.WriteString(conn, "\r\n")
-			return err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
+			return err != nil
 		})
 	}
 }
