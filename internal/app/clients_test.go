@@ -19,7 +19,11 @@ import (
 	"github.com/semel-dev/semel/schemas"
 )
 
-const doorTools = standardTools + `  agent: {a2a: {url: "${PROVIDER}"}}`
+// A call that a test holds at the provider must not time out, however slow the machine.
+const doorTools = `
+tools:
+  unsafe: {timeout: 10m, http: {url: "${PROVIDER}"}}
+  agent: {a2a: {url: "${PROVIDER}"}}`
 
 // doors are the paths that read a body.
 var doors = []string{"/v1/intents", "/v1/intents/batch", "/v1/tokens", "/mcp", "/a2a/agent", "/console/sign-in", "/console/tools"}
@@ -205,7 +209,7 @@ func TestClientsThatNeverReadStarveNobodyAndAreDropped(t *testing.T) {
 func TestThousandsOfWaitersStarveNobodyAndAllGetTheirAnswer(t *testing.T) {
 	const waiters = 3000
 	gate := NewGate(t)
-	w := newWorld(t, standardTools, Script(gate.Then(Succeed), Succeed))
+	w := newWorld(t, doorTools, Script(gate.Then(Succeed), Succeed))
 	w.start("relay", "dispatcher") // apart, so that the waiters have only Postgres to learn from
 	w.start("api")
 	held := w.Submit("unsafe", "held", `{}`)

@@ -68,7 +68,7 @@ func TestARetryInsideTheDuplicateWindowHasANewMessageID(t *testing.T) {
 func TestAQueueLongerThanTheBrokersPendingLimitHoldsUpNoOtherLock(t *testing.T) {
 	const waiting = 1500 // JetStream's default is 1,000 unacknowledged messages
 	gate := NewGate(t)
-	w := serving(t, standardTools, Script(gate.Then(Succeed), Succeed))
+	w := serving(t, `tools: {unsafe: {timeout: 10m, http: {url: "${PROVIDER}"}}}`, Script(gate.Then(Succeed), Succeed))
 	w.Submit("unsafe", "holder", `{}`, `"lock":"a"`)
 	Receive(t, gate.Arrived)
 	w.many(waiting/2, "unsafe", "x", `"lock":"a"`)
