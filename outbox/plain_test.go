@@ -33,7 +33,9 @@ func TestARequestIsStoredAlikeWhateverItIsBatchedWith(t *testing.T) {
 
 func TestOneBatchWithNewAndKnownKeysAnswersEach(t *testing.T) {
 	l := newLedger(t)
-	other := func(key, args string) schemas.Request { return schemas.Request{Tool: "other", Key: key, Args: []byte(args)} }
+	other := func(key, args string) schemas.Request {
+		return schemas.Request{Tool: "other", Key: key, Args: []byte(args)}
+	}
 	l.enqueue(other("known", `{"n":1}`))
 	var verdicts string
 	for _, o := range Must(l.EnqueueBatch(t.Context(), []schemas.Request{

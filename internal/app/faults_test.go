@@ -102,17 +102,17 @@ func TestWhilePostgresIsAwayTheRecordIsRetriedAndNotTheCall(t *testing.T) {
 }
 
 func TestALostCommitAcknowledgementChangesNothing(t *testing.T) {
-	// Each marker is in the reply to one statement only.
-	for step, marker := range map[string]string{"enqueue": "created", "claim": "running"} {
+	// Each marker is first seen in the reply to that step.
+	for step, marker := range map[string]string{"enqueue": "the-key", "claim": "running"} {
 		t.Run(step, func(t *testing.T) {
 			w, proxy := behindProxy(t, Succeed)
 			proxy.SwallowReply(marker)
-			if first := w.Submit("unsafe", "k", `{}`); step == "enqueue" {
+			if first := w.Submit("unsafe", "the-key", `{}`); step == "enqueue" {
 				Equal(t, "the caller's error", first.Code, schemas.CodeUnavailable)
 			}
 			w.settled()
 			Equal(t, "replies lost", proxy.Swallowed.Load(), 1)
-			got := w.Submit("unsafe", "k", `{}`)
+			got := w.Submit("unsafe", "the-key", `{}`)
 			Equal(t, "outcome", fmt.Sprintln(got.State, got.Duplicate, got.Attempts), "committed true 1\n")
 			w.wantCalls(1)
 		})
