@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/semel-dev/semel/internal/loop"
 	"github.com/semel-dev/semel/internal/pace"
@@ -53,11 +54,15 @@ func (l *lane) launch(c *claim) {
 
 // attempt passes the gate, makes the call, and learns from it how the provider is.
 func (l *lane) attempt(ctx context.Context, c *claim, a *claimed) rules.Observation {
+	rushed := time.Until(c.deadline) < c.tool.Spec.Timeout/2
 	seen, reached := l.Gate.Attempt(ctx, c.tool, a.Record, a.by, c.now())
 	if !reached || l.calling.Err() != nil {
 		return seen
 	}
 	answer := seen.(*rules.Answer)
+	if rules.Failing(&answer.Reply) && !time.Now().Before(c.deadline) && (rushed || l.pulse.stalledSince(c.confirmed)) {
+		return answer // a slow claim or a freeze used up the time, which says nothing about the provider
+	}
 	l.breaker.Observe(l.recording, &pace.Call{Tool: c.tool, Record: a.Record, Controls: c.controls, Started: c.confirmed}, answer)
 	if answer.Reply.Status == http.StatusUnauthorized {
 		l.credentialTrouble.Report(errUnauthorized)

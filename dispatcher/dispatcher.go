@@ -42,6 +42,7 @@ type run struct {
 	*Dispatcher
 	calling, recording context.Context
 	leases             *leases
+	pulse              pulse
 	attempts           sync.WaitGroup
 	recordTrouble      *loop.Trouble
 }
@@ -52,11 +53,12 @@ func (d *Dispatcher) Run(ctx, abort context.Context) {
 	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopRecording()
 	r := &run{
-		Dispatcher: d, calling: abort, recording: recording,
+		Dispatcher: d, calling: abort, recording: recording, pulse: pulse{last: time.Now()},
 		leases: newLeases(d.Pool, d.Lease), recordTrouble: loop.NewTrouble(d.Log, "record outcomes"),
 	}
 	var renewal, lanes sync.WaitGroup
 	renewal.Go(func() { loop.Every(recording, d.Log, "renew leases", 0, r.leases.renewWhenDue) })
+	renewal.Go(func() { r.pulse.run(recording) })
 
 	served := map[string]*lane{}
 	loop.Every(ctx, d.Log, "look for new tools", 2*time.Second, func(ctx context.Context) (bool, error) {

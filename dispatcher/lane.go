@@ -21,6 +21,8 @@ import (
 const (
 	prefetch = 32
 	maxClaim = 1000
+	// Until its pull expires, a frozen or cut-off dispatcher goes on getting its share of the work, redeliveries included.
+	pullExpiry = 2 * time.Second
 )
 
 // lane serves one tool, with a consumer and workers of its own, so that a slow
@@ -89,7 +91,7 @@ func (l *lane) receive(ctx context.Context) (bool, error) {
 		case <-ctx.Done():
 			_ = message.Nak()
 		}
-	}, jetstream.PullMaxMessages(prefetch), jetstream.PullHeartbeat(time.Second),
+	}, jetstream.PullMaxMessages(prefetch), jetstream.PullExpiry(pullExpiry), jetstream.PullHeartbeat(pullExpiry/2),
 		jetstream.ConsumeErrHandler(func(jetstream.ConsumeContext, error) { stop() }))
 	if err != nil {
 		return false, err

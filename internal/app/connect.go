@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel-dev/semel/internal/embedded"
+	"github.com/semel-dev/semel/internal/pg"
 )
 
 // One host makes few calls, and a laptop may run many of them.
@@ -34,7 +36,7 @@ func (a *App) connect(ctx context.Context, o *Options) (err error) {
 		return nil
 	}
 	a.nats, err = nats.Connect(o.NATSURL, append(o.natsOptions(), nats.Name("semel"), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond),
-		nats.IgnoreAuthErrorAbort(), nats.PingInterval(2*time.Second), nats.FlusherTimeout(5*time.Second),
+		nats.IgnoreAuthErrorAbort(), nats.PingInterval(time.Second), nats.FlusherTimeout(5*time.Second),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			o.Log.Warn("NATS reported an error", "error", err)
 		}))...)
@@ -96,7 +98,7 @@ func openPool(ctx context.Context, o *Options) (*pgxpool.Pool, error) {
 		config.ConnConfig.ConnectTimeout = 5 * time.Second
 	}
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
-		config.ConnConfig.RuntimeParams["application_name"] = "semel"
+		config.ConnConfig.RuntimeParams["application_name"] = pg.Application
 	}
-	return pgxpool.NewWithConfig(ctx, config)
+	return pg.NewPool(ctx, config, cmp.Or(o.Log, slog.Default()))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// A dead connection must not hold a stage for longer than this.
+// No transaction holds a stage for longer than this. NewPool finds a dead connection much sooner.
 const timeout = 20 * time.Second
 
 // The queue tables swing between empty and huge, so a plan made from statistics is
@@ -39,7 +39,9 @@ func Commit(ctx context.Context, pool *pgxpool.Pool, b *pgx.Batch) error {
 	b.Queue("commit")
 	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		err := conn.SendBatch(ctx, b).Close()
-		if Rejected(err) {
+		if readOnly(err) {
+			_ = conn.Conn().Close(ctx) // after a failover, only a new connection finds the new primary
+		} else if Rejected(err) {
 			_, _ = conn.Exec(ctx, "rollback") // if this fails, the pool drops the connection
 		}
 		return err
@@ -77,6 +79,11 @@ func Collect[T any](b *pgx.Batch, out *[]T, scan pgx.RowToFunc[T], sql string, a
 func Rejected(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && refusal.SeverityUnlocalized == "ERROR"
+}
+
+func readOnly(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == "25006"
 }
 
 // Contended reports whether a statement lost to another transaction's lock.

@@ -101,8 +101,16 @@ func (b *Broker) EnsureResults(ctx context.Context) (jetstream.Stream, error) {
 	return b.ensure(ctx, jetstream.StreamConfig{Name: Results, Subjects: []string{resultPrefix + ">"}, MaxAge: ResultsMaxAge})
 }
 
-// ensure leaves an existing stream's limits as they are, since they are the operator's, and never lowers its replicas.
 func (b *Broker) ensure(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	s, err := Hedge(ctx, func(ctx context.Context) (jetstream.Stream, error) { return b.open(ctx, config) })
+	if err != nil {
+		return nil, fmt.Errorf("open the stream %s: %w", config.Name, err)
+	}
+	return s, nil
+}
+
+// open leaves an existing stream's limits as they are, since they are the operator's, and never lowers its replicas.
+func (b *Broker) open(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	s, err := b.Stream(ctx, config.Name)
 	if config.Replicas = b.Replicas; errors.Is(err, jetstream.ErrStreamNotFound) {
 		s, err = b.CreateStream(ctx, config)
@@ -111,10 +119,7 @@ func (b *Broker) ensure(ctx context.Context, config jetstream.StreamConfig) (jet
 		config.Replicas = b.Replicas
 		s, err = b.UpdateStream(ctx, config)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("open the stream %s: %w", config.Name, err)
-	}
-	return s, nil
+	return s, err
 }
 
 // Worker names the consumer that all dispatchers of a tool share. It is a digest
@@ -130,13 +135,14 @@ func (b *Broker) EnsureWorker(ctx context.Context, tool string) (jetstream.Consu
 	if err != nil {
 		return nil, err
 	}
-	consumer, err := s.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+	config := jetstream.ConsumerConfig{
 		Durable: Worker(tool), Description: tool, FilterSubject: b.WorkSubject(tool),
 		AckPolicy: jetstream.AckExplicitPolicy,
 		// A message is acknowledged once it is claimed, not once it has run. One that a
 		// busy or dead dispatcher sits on soon goes to another; the claim fences both.
 		AckWait: 3 * time.Second, MaxAckPending: -1,
-	})
+	}
+	consumer, err := Hedge(ctx, func(ctx context.Context) (jetstream.Consumer, error) { return s.CreateOrUpdateConsumer(ctx, config) })
 	if err != nil {
 		return nil, fmt.Errorf("open the consumer for %s: %w", tool, err)
 	}

@@ -2,7 +2,6 @@ package testenv
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"net/url"
 	"sync"
@@ -23,6 +22,8 @@ type Proxy struct {
 	down    bool
 	conns   []net.Conn
 	swallow []byte
+	// Connections from an earlier era are silent.
+	era atomic.Int32
 }
 
 // NewProxy serves until the test ends.
@@ -59,6 +60,9 @@ func (p *Proxy) SetDown(down bool) {
 	}
 }
 
+// Silence drops every byte on today's connections from now on, and tells neither end. New ones work.
+func (p *Proxy) Silence() { p.era.Add(1) }
+
 // SwallowReply cuts the next connection on which Postgres has sent marker and then
 // confirms a commit, just before that confirmation.
 func (p *Proxy) SwallowReply(marker string) {
@@ -76,24 +80,31 @@ func (p *Proxy) serve(client net.Conn, target string) {
 	defer server.Close()
 	p.mu.Lock()
 	down := p.down
-	p.conns = append(p.conns, client)
+	p.conns = append(p.conns, client, server)
 	p.mu.Unlock()
 	if down {
 		return
 	}
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.Close()
-	}()
-	for buffer := make([]byte, 64<<10); ; {
-		n, err := server.Read(buffer)
-		if p.swallows(buffer[:n]) {
-			return
+	era := p.era.Load()
+	pipe := func(to, from net.Conn, cuts func([]byte) bool) {
+		for buffer := make([]byte, 64<<10); ; {
+			n, err := from.Read(buffer)
+			if p.era.Load() == era {
+				if cuts(buffer[:n]) {
+					break
+				} else if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+					break
+				}
+			} else if err != nil {
+				return
+			}
 		}
-		if _, writeErr := client.Write(buffer[:n]); err != nil || writeErr != nil {
-			return
-		}
+		_, _ = client.Close(), server.Close()
 	}
+	var requests sync.WaitGroup
+	requests.Go(func() { pipe(server, client, func([]byte) bool { return false }) })
+	pipe(client, server, p.swallows)
+	requests.Wait()
 }
 
 func (p *Proxy) swallows(reply []byte) bool {

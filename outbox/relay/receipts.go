@@ -83,7 +83,7 @@ delete from semel.result_receipts where id = any (array(
 	requeueSQL = `
 with lost as (delete from semel.result_receipts where id = any ($1) returning intents, revisions)
 insert into semel.result_outbox (repeat, due, weight, intents, revisions)
-select true, now(), $2, intents[i:i + 49], revisions[i:i + 49] from lost, generate_series(1, cardinality(intents), 50) i`
+select true, '-infinity', $2, intents[i:i + 49], revisions[i:i + 49] from lost, generate_series(1, cardinality(intents), 50) i`
 )
 
 // repairResults queues again the results that the stream has lost. A stream loses

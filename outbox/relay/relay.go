@@ -27,6 +27,7 @@ type Relay struct {
 	results chan resultRow
 	// notified starts a scan at once; expecting only shortens the pause before it.
 	notified, expecting loop.Signal
+	resultsDue          loop.Signal
 	// ready mirrors the connection's state, whose own lock a stuck socket can hold.
 	ready atomic.Bool
 }
@@ -42,7 +43,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, broker *stream.Broker, log *sl
 	r := &Relay{
 		pool: pool, broker: broker, log: log,
 		work: make(chan []handoff.Work, 1024), results: make(chan resultRow, 16),
-		notified: loop.NewSignal(), expecting: loop.NewSignal(),
+		notified: loop.NewSignal(), expecting: loop.NewSignal(), resultsDue: loop.NewSignal(),
 	}
 	r.ready.Store(true)
 	return r, nil
@@ -54,6 +55,7 @@ func (r *Relay) Run(ctx context.Context) {
 	tasks.Go(func() { r.publishWork(ctx) })
 	tasks.Go(func() { r.publishResults(ctx) })
 	tasks.Go(func() { r.scanOutbox(ctx) })
+	tasks.Go(func() { loop.When(ctx, r.log, "read results", r.resultsDue, r.takeResults) })
 	tasks.Go(func() { loop.Every(ctx, r.log, "listen for new intents", 5*time.Second, r.listen) })
 	tasks.Go(func() { loop.Every(ctx, r.log, "look for lost work", time.Second, r.repairWork) })
 	tasks.Go(func() { loop.Every(ctx, r.log, "look for lost results", 2*time.Second, r.repairResults) })

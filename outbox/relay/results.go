@@ -26,22 +26,25 @@ type resultRow struct {
 	repeat bool
 }
 
-// Takes rows until they weigh about $2, and leases them by moving due.
+// Takes rows until they weigh about $2, and leases them by moving due. Lost results, which
+// may be a week's worth, are due at -infinity and come last, one row at a time.
 const takeResultsSQL = `
-with taken as (
+with timely as (
+	select id, due, weight from semel.result_outbox where due > '-infinity' and due <= now() order by due limit $2 for update skip locked
+), lost as (
+	select id, 'infinity'::timestamptz, weight from semel.result_outbox where due = '-infinity' order by due limit 1 for update skip locked
+), taken as (
 	update semel.result_outbox set due = now() + $1::interval
 	where id = any (array(
 		select id from (
-			select id, sum(size) over (order by due, id) - size as before
-			from (select id, due, weight as size from semel.result_outbox
-				where due <= now() order by due limit $2 for update skip locked) due) running
+			select id, sum(weight) over (order by due, id) - weight as before from (table timely union all table lost) due) running
 		where before < $2))
 	returning id, repeat, intents, revisions
 )
 select * from taken order by id`
 
 // takeResults hands the publisher the results that no writer has published itself.
-func (r *Relay) takeResults(ctx context.Context) error {
+func (r *Relay) takeResults(ctx context.Context) (more bool, err error) {
 	type taken struct {
 		ID        int64
 		Repeat    bool
@@ -55,15 +58,16 @@ func (r *Relay) takeResults(ctx context.Context) error {
 	b := pg.Begin()
 	b.Queue(unhurried)
 	pg.Collect(b, &rows, pgx.RowToStructByPos[taken], takeResultsSQL, handoff.ResultGrace, scanLimit)
-	if err := pg.Commit(ctx, r.pool, b); err != nil {
-		return err
+	if err := pg.Commit(ctx, r.pool, b); err != nil || len(rows) == 0 {
+		return false, err
 	}
 	for _, row := range rows {
+		more = more || row.Repeat
 		all.Intents, all.Revisions = append(all.Intents, row.Intents...), append(all.Revisions, row.Revisions...)
 	}
 	records, err := results.Read(ctx, r.pool, all.Intents, all.Revisions)
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, row := range rows {
 		kept := slices.DeleteFunc(records[:len(row.Intents)], func(rec *record.Record) bool { return rec == nil })
@@ -73,7 +77,7 @@ func (r *Relay) takeResults(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	return nil
+	return more, nil
 }
 
 func (r *Relay) publishResults(ctx context.Context) {
@@ -108,6 +112,9 @@ func (r *Relay) publishResults(ctx context.Context) {
 	closeReceipt()
 }
 
+// What a stream's leader takes with it is never acknowledged, and newer results must not wait for that.
+const ackSilence = 2 * time.Second
+
 // publishRows adds to the receipt each row whose events were all acknowledged, and
 // returns the others, which stay in the outbox and fall due again.
 func (r *Relay) publishRows(rows []resultRow, limit int, into *receipt) (left []resultRow, failure error) {
@@ -128,6 +135,10 @@ func (r *Relay) publishRows(rows []resultRow, limit int, into *receipt) (left []
 			futures[i] = append(futures[i], future)
 		}
 	}
+	waiting, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	silence := time.AfterFunc(ackSilence, giveUp)
+	defer silence.Stop()
 	for i, row := range rows {
 		acknowledged := 0
 		for _, future := range futures[i] {
@@ -135,7 +146,10 @@ func (r *Relay) publishRows(rows []resultRow, limit int, into *receipt) (left []
 			case ack := <-future.Ok():
 				into.anchor(ack.Sequence, future.Msg().Header.Get(jetstream.MsgIDHeader))
 				acknowledged++
+				silence.Reset(ackSilence)
 			case failure = <-future.Err():
+			case <-waiting.Done():
+				failure = jetstream.ErrAsyncPublishTimeout
 			}
 		}
 		if acknowledged == len(row.Records) {

@@ -63,21 +63,27 @@ func (r *Relay) consumers(ctx context.Context) (results jetstream.Stream, consum
 	if results, err = r.broker.EnsureResults(ctx); err != nil || results.CachedInfo().State.Consumers == 0 {
 		return results, nil, err
 	}
-	list := results.ListConsumers(ctx)
-	for consumer := range list.Info() {
-		consumers = append(consumers, consumer)
-	}
-	if err = list.Err(); err == nil {
-		_, err = results.Info(ctx)
+	consumers, err = stream.Hedge(ctx, func(ctx context.Context) (found []*jetstream.ConsumerInfo, _ error) {
+		list := results.ListConsumers(ctx)
+		for consumer := range list.Info() {
+			found = append(found, consumer)
+		}
+		return found, list.Err()
+	})
+	if err == nil {
+		results, err = r.broker.EnsureResults(ctx)
 	}
 	return results, consumers, err
 }
 
 func (r *Relay) consumersAhead(ctx context.Context) (jetstream.Stream, []*jetstream.ConsumerInfo, error) {
 	results, consumers, err := r.consumers(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	return results, slices.DeleteFunc(consumers, func(c *jetstream.ConsumerInfo) bool {
 		return c.Config.Durable == "" || c.Delivered.Stream <= results.CachedInfo().State.LastSeq
-	}), err
+	}), nil
 }
 
 func (r *Relay) rewindConsumers(ctx context.Context) (jetstream.Stream, error) {

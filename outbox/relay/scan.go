@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel-dev/semel/internal/handoff"
 	"github.com/semel-dev/semel/internal/loop"
@@ -66,7 +67,7 @@ func (r *Relay) scanOutbox(ctx context.Context) {
 	}
 }
 
-// scan hands the publishers one batch of what is due.
+// scan hands the publisher one batch of the work that is due.
 func (r *Relay) scan(ctx context.Context) (found, more bool, err error) {
 	connected := r.broker.Conn().IsConnected()
 	if r.ready.Store(connected); !connected {
@@ -92,10 +93,11 @@ func (r *Relay) scan(ctx context.Context) (found, more bool, err error) {
 		}
 		more = len(work) == scanLimit
 	}
-	if resultsDue {
-		err = r.takeResults(ctx)
+	// Results are taken elsewhere, so that a stalled results stream holds up no work.
+	if resultsDue = resultsDue && len(r.resultsDue) == 0; resultsDue {
+		r.resultsDue.Raise()
 	}
-	return workDue || resultsDue, more, err
+	return workDue || resultsDue, more, nil
 }
 
 // listen turns notices from other processes into scans. Behind a pooler that drops
@@ -109,8 +111,13 @@ func (r *Relay) listen(ctx context.Context) (bool, error) {
 	defer conn.Close(context.WithoutCancel(ctx))
 	_, err = conn.Exec(ctx, "listen "+pgx.Identifier{handoff.Channel}.Sanitize())
 	for err == nil {
-		r.notified.Raise()
-		_, err = conn.WaitForNotification(ctx)
+		waiting, cancel := context.WithTimeout(ctx, pg.Silence/2)
+		if _, err = conn.WaitForNotification(waiting); err == nil {
+			r.notified.Raise()
+		} else if pgconn.Timeout(err) && !conn.IsClosed() {
+			err = ctx.Err()
+		}
+		cancel()
 	}
 	return false, err
 }

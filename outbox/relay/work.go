@@ -106,7 +106,7 @@ func (r *Relay) repairWork(ctx context.Context) (more bool, err error) {
 		return false, err
 	}
 	for _, t := range tools {
-		oldest, err := r.oldestTicket(ctx, work, t.Tool)
+		oldest, err := stream.Hedge(ctx, func(ctx context.Context) (time.Time, error) { return r.oldestTicket(ctx, work, t.Tool) })
 		if err != nil {
 			return false, fmt.Errorf("find the oldest work for %s: %w", t.Tool, err)
 		} else if oldest.IsZero() || oldest.After(t.Now) {
