@@ -76,12 +76,22 @@ func (w *world) linger(ctx context.Context) {
 
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
 
+// busy lets a dispatcher's calls pile up, so that a fault finds it in the middle of some.
+func (w *world) busy(ctx context.Context, role string) {
+	if role == "dispatcher" {
+		w.provider.spell.Store(int32(dawdles))
+		loop.Sleep(ctx, pause/4)
+		w.provider.spell.Store(int32(prompt))
+	}
+}
+
 func kill(role string) func(*world, context.Context) error {
 	return func(w *world, ctx context.Context) error {
 		victims := w.inRole(role)
 		if w.dice.IntN(4) > 0 {
 			victims = []*node{pick(w.dice, victims)}
 		}
+		w.busy(ctx, role)
 		for _, n := range victims {
 			n.kill()
 		}
@@ -98,7 +108,9 @@ func kill(role string) func(*world, context.Context) error {
 
 func freeze(roles ...string) func(*world, context.Context) error {
 	return func(w *world, ctx context.Context) error {
-		victim := pick(w.dice, w.inRole(pick(w.dice, roles))).child
+		role := pick(w.dice, roles)
+		victim := pick(w.dice, w.inRole(role)).child
+		w.busy(ctx, role)
 		if err := victim.Signal(syscall.SIGSTOP); err != nil {
 			return err
 		}

@@ -27,6 +27,8 @@ const (
 	answersLate
 	actsLate
 	lagsInLookups
+	// dawdles is only a spell, and for every intent.
+	dawdles
 	// canary is prompt, whatever else the provider is going through.
 	canary
 )
@@ -110,8 +112,9 @@ func (p *provider) act(args arguments, key string) (q quirk, delay time.Duration
 	s.calls++
 	s.first, s.last = cmp.Or(s.first, now), cmp.Or(s.last, now)
 	if s.calls == 1 || s.quirk == refuses {
-		if q = s.quirk; q == prompt && s.n%4 == 0 {
-			q = quirk(p.spell.Load())
+		spell := quirk(p.spell.Load())
+		if q = s.quirk; q == prompt && (s.n%4 == 0 || spell == dawdles) {
+			q = spell
 		}
 	}
 	lands, lag := now, time.Duration(0)
@@ -121,6 +124,8 @@ func (p *provider) act(args arguments, key string) (q quirk, delay time.Duration
 	case slow:
 		delay = time.Duration(10+s.n%90) * time.Millisecond
 		lands += delay
+	case dawdles:
+		delay = pause / 2
 	case answersLate:
 		delay = callTimeout + probeAfter/8
 	case actsLate:
