@@ -41,6 +41,7 @@ var faults = []*fault{
 	{"provider-drops-replies", 12, spell(dropsReply)},
 	{"provider-answers-late", 6, spell(answersLate)},
 	{"provider-lookups-lag", 10, spell(lagsInLookups)},
+	{"provider-outage", 1, spell(unavailable)},
 }
 
 // schedule deals each of the named kinds once, and then from shuffled decks.

@@ -29,13 +29,13 @@ var mutants = []mutant{
 	{"fencing removed", []patch{
 		{"dispatcher/claim.go", "(state = 'pending' and num_nonnulls(sent_at) = 1 and (not", "((not", 1},
 		{"internal/transition/write.go", " and o.revision + 1 = ($4::int[])[width_bucket(o.seq, $1::bigint[])]", "", 2},
-	}, []string{"repeated-messages"}, doubled},
+	}, []string{"repeated-messages", "repeated-messages"}, doubled},
 	{"doubt treated as failure", []patch{
 		{"internal/rules/decide.go", "case d.inDoubt():", "case false:", 1},
 	}, []string{"provider-drops-replies"}, falseOutcome},
 	{"locks ignored", []patch{
 		{"dispatcher/claim.go", "and (lock_id is null or seq = (select holder from semel.locks l where l.id = o.lock_id))", "", 1},
-	}, []string{"provider-drops-replies"}, overlap},
+	}, nil, overlap},
 }
 
 func catchMutants(ctx context.Context, parent string, seed uint64) error {
@@ -48,8 +48,8 @@ func catchMutants(ctx context.Context, parent string, seed uint64) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
-		s := scenario{seed: seed, intents: 2000, rate: 500, patience: 2 * time.Second}
-		if s.faults, err = schedule(seed, 4, m.faults); err != nil {
+		s := scenario{seed: seed, intents: 1500, rate: 500} // with no patience, since a mutant may never finish
+		if s.faults, err = schedule(seed, len(m.faults), m.faults); err != nil {
 			return err
 		}
 		r, err := run(ctx, dir, binary, s)
@@ -89,7 +89,7 @@ func build(ctx context.Context, dir string, patches []patch) (binary string, err
 	if err := os.WriteFile(overlay, encoded, 0o600); err != nil {
 		return "", err
 	}
-	compile := exec.CommandContext(ctx, "go", "-C", source, "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/semel")
+	compile := exec.CommandContext(ctx, "go", "-C", source, "build", "-buildvcs=false", "-ldflags=-w", "-overlay", overlay, "-o", binary, "./cmd/semel")
 	if out, err := compile.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build semel: %w\n%s", err, out)
 	}

@@ -27,8 +27,9 @@ const (
 	answersLate
 	actsLate
 	lagsInLookups
-	// dawdles is only a spell, and for every intent.
+	// These two are only spells, and for every intent.
 	dawdles
+	unavailable
 	// canary is prompt, whatever else the provider is going through.
 	canary
 )
@@ -65,7 +66,7 @@ type provider struct {
 	*httptest.Server
 	book *book
 	keys maphash.Seed
-	// spell is a quirk that a quarter of the intents get for the time being.
+	// spell is a quirk that one intent in eight gets for the time being.
 	spell atomic.Int32
 }
 
@@ -91,7 +92,7 @@ func (p *provider) call(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnprocessableEntity)
 	case dropsRequest, dropsReply, lagsInLookups:
 		panic(http.ErrAbortHandler)
-	case failsAfterActing:
+	case failsAfterActing, unavailable:
 		w.WriteHeader(http.StatusInternalServerError)
 	default:
 		_ = json.NewEncoder(w).Encode(answer) // the caller may be dead
@@ -113,13 +114,13 @@ func (p *provider) act(args arguments, key string) (q quirk, delay time.Duration
 	s.first, s.last = cmp.Or(s.first, now), cmp.Or(s.last, now)
 	if s.calls == 1 || s.quirk == refuses {
 		spell := quirk(p.spell.Load())
-		if q = s.quirk; q == prompt && (s.n%4 == 0 || spell == dawdles) {
+		if q = s.quirk; q == prompt && (s.n%8 == 0 || spell >= dawdles) {
 			q = spell
 		}
 	}
 	lands, lag := now, time.Duration(0)
 	switch q {
-	case refuses, dropsRequest:
+	case refuses, dropsRequest, unavailable:
 		return q, 0, answer
 	case slow:
 		delay = time.Duration(10+s.n%90) * time.Millisecond

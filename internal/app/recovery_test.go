@@ -2,6 +2,7 @@ package app_test
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
@@ -122,6 +123,24 @@ func TestNewResultsOvertakeThoseThatTheBrokerLost(t *testing.T) {
 	w.Run("keyed", "new", `{}`, schemas.Committed)
 	logged(2)
 	Equal(t, "most of the lost are still to come", w.count("semel.result_outbox where repeat") > 1000, true)
+}
+
+func TestCallsThatHangAmongOthersThatSucceedAreNoOutage(t *testing.T) {
+	gate := NewGate(t)
+	w := serving(t, standardTools, func(reply http.ResponseWriter, r Received) {
+		if r.N <= 8 {
+			gate.Then(LoseRequest)(reply, r)
+		}
+		Succeed(reply, r)
+	})
+	w.many(8, "keyed", "hangs")
+	for range 8 {
+		Receive(t, gate.Arrived)
+	}
+	w.Run("keyed", "later", `{}`, schemas.Committed)
+	gate.Open()
+	w.settled()
+	Equal(t, "outages", w.stored("outage_began"), 0)
 }
 
 func TestASlowClaimIsNotTakenForAnOutageOfTheProvider(t *testing.T) {

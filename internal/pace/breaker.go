@@ -27,6 +27,9 @@ const (
 	flakyFor         = time.Second
 )
 
+// With more tenants than this, a breaker forgets who was answered when.
+const maxProven = 10_000
+
 // Breaker watches one process's calls to one tool, and tells all processes of an outage.
 type Breaker struct {
 	// Window is fed with what the breaker sees.
@@ -40,7 +43,9 @@ type Breaker struct {
 	mu                sync.Mutex
 	streaks           map[string]*streak // by tenant; the empty one is the whole tool
 	answered, falsely time.Time
-	writing           sync.Mutex
+	// proven is when the latest call that was answered left, by tenant.
+	proven  map[string]time.Time
+	writing sync.Mutex
 }
 
 type streak struct {
@@ -57,6 +62,7 @@ func NewBreaker(pacer Pacer, name string, log *slog.Logger) *Breaker {
 	return &Breaker{
 		Window: Window{freed: loop.NewSignal()},
 		pacer:  pacer, name: name, log: log, trouble: loop.NewTrouble(log, "record the provider's health"), streaks: map[string]*streak{},
+		proven: map[string]time.Time{},
 	}
 }
 
@@ -109,6 +115,10 @@ func (b *Breaker) outage(controls *catalog.Controls, scope string) (catalog.Hold
 func (b *Breaker) count(call *Call, scope string) (tripped bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	// Calls that hang time out together, long after later ones have shown that the provider is up.
+	if call.Started.Before(b.proven[scope]) {
+		return false
+	}
 	s := b.streaks[scope]
 	if s == nil {
 		s = &streak{began: call.Started, tenant: call.Request.Tenant}
@@ -131,6 +141,12 @@ func (b *Breaker) succeeded(ctx context.Context, call *Call, scope string) {
 	_, down := b.outage(b.pacer.Tools.Controls(), scope)
 	_, trial := b.outage(call.Controls, scope)
 	b.mu.Lock()
+	if call.Started.After(b.proven[scope]) {
+		if len(b.proven) > maxProven {
+			clear(b.proven)
+		}
+		b.proven[scope] = call.Started
+	}
 	s := b.streaks[scope]
 	// A call that left before the trouble began says nothing about it.
 	news := trial || s == nil && !down || s != nil && !call.Started.Before(s.began)
