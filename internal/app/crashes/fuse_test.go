@@ -41,7 +41,8 @@ const (
 // A step is known by a part of its statement, or of its subject. One that is no longer found fails its test.
 var (
 	statements = map[string]step{
-		"semel.submit(": submit, "due = null, sent_at = now()": markSent, "with claimed": claim, "insert into semel.transitions": record,
+		"semel.submit(": submit, "insert into semel.intents": submit,
+		"due = null, sent_at = now()": markSent, "with claimed": claim, "insert into semel.transitions": record,
 		"update semel.result_outbox": takeResult, "insert into semel.result_receipts": receipt, "set probe_at = now() + interval": takeProbe,
 	}
 	subjects = map[string]step{"semel.work.": publishWork, "$JS.ACK.": ack, "semel.results.": publishResult}
