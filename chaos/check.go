@@ -82,7 +82,8 @@ func (w *world) check(ctx context.Context) error {
 	b.checkLocks()
 	r.breaches, r.timelines = b.breaches, len(eventful)
 	if err := w.admin.QueryRow(ctx, `select count(*) filter (where cause = 'lease_lapsed'), count(*) filter (where cause = 'probe'),
-		count(*) filter (where (detail ->> 'late')::bool) from semel.transitions`).Scan(&r.lapses, &r.probes, &r.lateAnswers); err != nil {
+		count(*) filter (where (detail ->> 'late')::bool), (select count(*) from semel.journal where type = 'rewind_detected')
+		from semel.transitions`).Scan(&r.lapses, &r.probes, &r.lateAnswers, &r.rewinds); err != nil {
 		return err
 	}
 	return w.checkTimelines(ctx, eventful)

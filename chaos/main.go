@@ -78,10 +78,8 @@ func prove(ctx context.Context, dir string, s scenario) error {
 	if err != nil {
 		return err
 	}
-	if r.print(os.Stdout); len(r.breaches) > 0 {
-		return errors.New("a promise was broken")
-	}
-	return nil
+	r.print(os.Stdout)
+	return r.verdict()
 }
 
 func exitOn(err error) {

@@ -13,8 +13,8 @@ import (
 const (
 	flowGoal     = 5 * time.Second
 	takeoverGoal = lease + 5*time.Second
-	// A measurement stops here. Whether the work is ever done is for the checker to say.
-	longestWait = 45 * time.Second
+	// Work that has not flowed by then has stopped, and the run goes on to its verdict.
+	longestWait = 2 * time.Minute
 )
 
 // inflict strikes as soon as work flows again, so each fault meets the retries, probes and redeliveries of the last.
@@ -35,7 +35,10 @@ func (w *world) inflict(ctx context.Context, faults []*fault) error {
 		w.log.Info("work flows", "fault", f.name, "calls", took.calls, "results", took.results)
 		took.fault = f
 		w.report.recoveries = append(w.report.recoveries, took)
-		w.report.faults.Add(1)
+		if w.report.faults.Add(1); took.results >= longestWait {
+			w.report.stoppedBy = f
+			break
+		}
 	}
 	return nil
 }

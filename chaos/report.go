@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -17,7 +18,11 @@ type report struct {
 	faults     atomic.Int32
 	recoveries []recovery
 	takeovers  []time.Duration
-	breaches   map[breach]*evidence
+	// stoppedBy is the fault after which work never flowed again, if any.
+	stoppedBy *fault
+	// rewinds counts the times that Semel held dispatch for lost commits.
+	rewinds  int
+	breaches map[breach]*evidence
 
 	states                                             map[schemas.State]int
 	calls, locked, duplicates, conflicts, orders       int
@@ -40,6 +45,18 @@ func (r *report) broken(kind breach) int {
 		return len(e.intents)
 	}
 	return 0
+}
+
+func (r *report) verdict() error {
+	switch {
+	case r.rewinds > 0:
+		return errors.New("dispatch was held for lost commits, and no fault loses any")
+	case len(r.breaches) > 0:
+		return errors.New("a promise was broken")
+	case r.stoppedBy != nil:
+		return fmt.Errorf("no work flowed for %s after %s", longestWait, r.stoppedBy.name)
+	}
+	return nil
 }
 
 func (r *report) print(out io.Writer) {

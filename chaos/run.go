@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -62,10 +63,12 @@ func run(ctx context.Context, dir, binary string, s scenario) (_ *report, err er
 	})
 
 	work, working := errgroup.WithContext(ctx)
-	work.Go(func() error { return w.inflict(working, s.faults) })
+	var faultsOver atomic.Bool
 	work.Go(func() error {
-		return w.caller.load(working, s, func() bool { return int(w.report.faults.Load()) == len(s.faults) })
+		defer faultsOver.Store(true)
+		return w.inflict(working, s.faults)
 	})
+	work.Go(func() error { return w.caller.load(working, s, faultsOver.Load) })
 	if err := work.Wait(); err != nil {
 		return nil, err
 	}
