@@ -143,6 +143,55 @@ func TestCallsThatHangAmongOthersThatSucceedAreNoOutage(t *testing.T) {
 	Equal(t, "outages", w.stored("outage_began"), 0)
 }
 
+func TestASuccessWhileAnOutageIsBeingWrittenEndsIt(t *testing.T) {
+	gate := NewGate(t)
+	w := newWorld(t, standardTools, func(reply http.ResponseWriter, r Received) {
+		if r.N <= 5 {
+			LoseRequest(reply, r)
+		}
+		gate.Then(Succeed)(reply, r)
+	})
+	w.start(app.Roles...)
+	tx := w.holding(`lock semel.outages in exclusive mode`)
+	w.many(8, "unsafe", "k")
+	Eventually(t, "the outage to be on its way", func() bool {
+		return w.count(`pg_locks where not granted and relation = 'semel.outages'::regclass and `+thisDatabase) > 0
+	})
+	gate.Open()
+	Eventually(t, "the others to succeed", func() bool { return w.inState(schemas.Committed) == 3 })
+	Equal(t, "release", tx.Rollback(t.Context()), nil)
+	Eventually(t, "the failures to be recorded", func() bool { return w.inState(schemas.Unknown) == 5 })
+	Equal(t, "outages", w.count("semel.outages"), 0)
+}
+
+const thisDatabase = `database = (select oid from pg_database where datname = current_database())`
+
+func TestLateAnswersDoNotTakeEveryConnection(t *testing.T) {
+	const intents = 100
+	gate := NewGate(t)
+	w := serving(t, "tools: {t: {limits: {concurrency: 100}, http: {url: '${PROVIDER}'}}}", gate.Then(Succeed))
+	w.many(intents, "t", "k")
+	for range intents {
+		Receive(t, gate.Arrived)
+	}
+	Eventually(t, "every lease to lapse", func() bool {
+		w.exec(`update semel.leases set expires_at = now() - interval '1 second'`)
+		return w.inState(schemas.Unknown) == intents
+	})
+	// Recording leaves this table alone, and reading an intent again does not.
+	tx := w.holding(`lock semel.intents`)
+	readers := func() int {
+		return w.count(`pg_locks where not granted and relation = 'semel.intents'::regclass and ` + thisDatabase)
+	}
+	gate.Open()
+	Eventually(t, "readers to wait for a second", func() bool {
+		return w.count(`pg_locks where waitstart < now() - interval '1 second' and `+thisDatabase) > 0
+	})
+	Equal(t, "fewer than half of the connections wait", readers() < 8, true)
+	Equal(t, "release", tx.Rollback(t.Context()), nil)
+	Eventually(t, "all to commit", func() bool { return w.inState(schemas.Committed) == intents })
+}
+
 func TestASlowClaimIsNotTakenForAnOutageOfTheProvider(t *testing.T) {
 	w := newWorld(t, standardTools, Succeed)
 	w.start("api", "relay")

@@ -112,6 +112,12 @@ func (b *Breaker) outage(controls *catalog.Controls, scope string) (catalog.Hold
 	return catalog.Hold{}, false
 }
 
+func (b *Breaker) streak(scope string) *streak {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.streaks[scope]
+}
+
 func (b *Breaker) count(call *Call, scope string) (tripped bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -138,9 +144,9 @@ func (b *Breaker) count(call *Call, scope string) (tripped bool) {
 }
 
 func (b *Breaker) succeeded(ctx context.Context, call *Call, scope string) {
-	_, down := b.outage(b.pacer.Tools.Controls(), scope)
 	_, trial := b.outage(call.Controls, scope)
 	b.mu.Lock()
+	_, down := b.outage(b.pacer.Tools.Controls(), scope) // under the lock, so that this sees the outage or begin sees this
 	if call.Started.After(b.proven[scope]) {
 		if len(b.proven) > maxProven {
 			clear(b.proven)
@@ -170,7 +176,8 @@ func (b *Breaker) succeeded(ctx context.Context, call *Call, scope string) {
 func (b *Breaker) begin(ctx context.Context, call *Call, scope string, reply *tool.Reply) error {
 	b.writing.Lock()
 	defer b.writing.Unlock()
-	if _, known := b.outage(b.pacer.Tools.Controls(), scope); known {
+	cause := b.streak(scope)
+	if _, known := b.outage(b.pacer.Tools.Controls(), scope); known || cause == nil {
 		return nil
 	}
 	err := b.pacer.change(ctx, `with begun as (
@@ -180,9 +187,14 @@ func (b *Breaker) begin(ctx context.Context, call *Call, scope string, reply *to
 			where o.recovered_at is not null returning *)
 		select semel.note('outage_began', 'semel', tenant, json_build_object('tool', tool)) from begun`,
 		b.name, scope, rules.TrialAfter(call.Tool.Spec.Effect, reply, 0, 0), transition.Witness(call.Request.Tool, call.Progress.Target))
-	if _, begun := b.outage(b.pacer.Tools.Controls(), scope); begun {
+	_, begun := b.outage(b.pacer.Tools.Controls(), scope)
+	if begun && b.streak(scope) == cause {
 		b.log.Warn("the provider is failing; holding its intents, and trying one at a time", "tenant", scope, "cause", reply.Message)
-	} else if err == nil {
+		return err
+	} else if begun { // a call succeeded while that was being written
+		err = b.pacer.endOutage(ctx, `delete from semel.outages`, b.name, scope)
+	}
+	if err == nil {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		delete(b.streaks, scope)

@@ -27,6 +27,7 @@ type Writer struct {
 	link    *handoff.Link
 	log     *slog.Logger
 	batcher *batch.Batcher[*change]
+	reloads *batch.Batcher[*reload]
 }
 
 // change is a transition on its way to the ledger.
@@ -48,6 +49,7 @@ func NewWriter(pool *pgxpool.Pool, tools *catalog.Catalog, link *handoff.Link, l
 		w.flush(changes)
 		return nil
 	})
+	w.reloads = batch.New(1000, 1, w.reload)
 	return w
 }
 
@@ -75,10 +77,37 @@ func (w *Writer) Apply(ctx context.Context, r *record.Record, seen rules.Observa
 		if c.after != nil || c.err != nil {
 			return c.after, c.err
 		}
-		if r, now, err = w.Load(ctx, r.Request.ID); err != nil {
+		again := &reload{id: r.Request.ID}
+		if err := w.reloads.Do(ctx, again, c.weight()); err != nil {
 			return nil, err
+		} else if again.found == nil {
+			return nil, record.NotFound()
 		}
+		r, now = again.found, again.now
 	}
+}
+
+// reload is an intent that the fence stopped. A lapsed lease stops a whole claim's, and reading
+// them one by one would take the connections that the process's other leases are renewed on.
+type reload struct {
+	id    string
+	found *record.Record
+	now   time.Time
+}
+
+func (w *Writer) reload(wanted []*reload) error {
+	ids, byID := make([]string, len(wanted)), map[string]*record.Record{}
+	for i, r := range wanted {
+		ids[i] = r.id
+	}
+	records, now, err := w.Read(context.Background(), `where id = any ($1::uuid[])`, ids)
+	for _, r := range records {
+		byID[r.Request.ID] = r
+	}
+	for _, r := range wanted {
+		r.found, r.now = byID[r.id], now
+	}
+	return err
 }
 
 // Load reads an intent, and the database's time.
