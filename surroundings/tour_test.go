@@ -4,6 +4,7 @@ package surroundings_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -81,7 +82,7 @@ func (s *site) consume(pool *pgxpool.Pool) {
 	Must(pool.Exec(t.Context(), `create table booked (key text)`))(t)
 	inbox := Must(consumers.NewInbox(t.Context(), pool, consumers.InboxConfig{Name: "books", Logger: Log(t)}))(t)
 	from := Must(consumers.NewSubscriber(s.broker.Connect(), consumers.Config{Group: "books", Logger: Log(t)}))(t)
-	ended := make(chan error)
+	ended := make(chan error, 1)
 	go func() {
 		ended <- inbox.Run(t.Context(), from, consumers.Filter{States: []schemas.State{schemas.Committed}},
 			consumers.HandleTx(func(ctx context.Context, tx pgx.Tx, e consumers.Event[struct{}, struct{}]) error {
@@ -89,7 +90,11 @@ func (s *site) consume(pool *pgxpool.Pool) {
 				return err
 			}))
 	}()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() {
+		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
+	})
 }
 
 func TestEveryWayToSendAStatement(t *testing.T) {
