@@ -20,6 +20,8 @@ const (
 	submitters = 6
 	// With more unfinished than this, callers wait: a backlog would pass for slow recovery.
 	maxOpen = 4000
+	// Once the intents are all in, this many a second are enough for the remaining faults.
+	tailRate = 250
 )
 
 // caller is the agents: it submits through both APIs and in SQL.
@@ -44,21 +46,24 @@ func newCaller(ctx context.Context, c *cluster, b *book) (*caller, error) {
 // load submits until there are enough intents and the faults are over.
 func (c *caller) load(ctx context.Context, s scenario, faultsOver func() bool) error {
 	var drawn atomic.Int64
-	began := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range submitters {
 		dice := rand.New(rand.NewPCG(s.seed, uint64(2+i)))
 		group.Go(func() (err error) {
 			var earlier []*story
+			rate, since, before := s.rate, time.Now(), int64(0)
 			for moved := time.Now(); err == nil && ctx.Err() == nil; {
 				accepted, open := c.book.progress()
+				if accepted >= s.intents && rate > tailRate {
+					rate, since, before = tailRate, time.Now(), drawn.Load()
+				}
 				if stuck := open > maxOpen && time.Since(moved) > s.patience; faultsOver() && (accepted >= s.intents || stuck) {
 					return nil
-				} else if open > maxOpen || float64(drawn.Load()) > time.Since(began).Seconds()*float64(s.rate) {
+				} else if open > maxOpen || float64(drawn.Load()-before) > time.Since(since).Seconds()*float64(rate) {
 					loop.Sleep(ctx, 20*time.Millisecond)
 					continue
 				}
-				size, door := 1+dice.IntN(1+s.rate/10), dice.IntN(10)
+				size, door := 1+dice.IntN(1+rate/10), dice.IntN(10)
 				if door == 0 {
 					size = 1
 				}
