@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/semel-dev/semel"
@@ -60,8 +61,16 @@ log_disconnections = 0
 func TestBehindPgBouncerInTransactionMode(t *testing.T) {
 	for _, mode := range []string{"cache_describe", "exec"} {
 		t.Run(mode, func(t *testing.T) {
-			s, url := newSite(t), InMode(bounce(t, Database(t), "transaction", 5), mode)
-			s.tour(url, url)
+			const sessions = 5
+			s, url := newSite(t), InMode(bounce(t, Database(t), "transaction", sessions), mode)
+			// The server finds the first of these by itself.
+			s.tour(strings.Replace(url, "default_query_exec_mode=cache_describe&", "", 1), url)
+			pool := Pool(t, url)
+			for range sessions {
+				tx := Must(pool.Begin(t.Context()))(t)
+				defer tx.Rollback(t.Context())
+				Equal(t, "a shared session listens", Must(tx.Exec(t.Context(), `select pg_listening_channels()`))(t).RowsAffected(), 0)
+			}
 		})
 	}
 }

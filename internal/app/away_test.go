@@ -131,8 +131,7 @@ func TestWhilePostgresIsReadOnlyTheRecordIsRetriedAndNotTheCall(t *testing.T) {
 	Eventually(t, "a session that reads", func() bool { return w.Get("/v1/intents/"+in.ID).State == schemas.Running })
 	Equal(t, "a submission meanwhile", w.Submit("unsafe", "during", `{}`).Code, schemas.CodeUnavailable)
 
-	readOnly("off")
-	endSessions()
+	readOnly("off") // the sessions that are open stay read-only, as they would on a demoted primary
 	w.settled()
 	// A request may still meet a session that has ended.
 	Eventually(t, "a plain story", func() bool { return w.Story(in.ID) == "submitted attempt_started attempt_succeeded committed" })

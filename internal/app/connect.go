@@ -100,5 +100,6 @@ func openPool(ctx context.Context, o *Options) (*pgxpool.Pool, error) {
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
 		config.ConnConfig.RuntimeParams["application_name"] = pg.Application
 	}
+	pg.FitPooler(ctx, config)
 	return pg.NewPool(ctx, config, cmp.Or(o.Log, slog.Default()))
 }

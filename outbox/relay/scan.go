@@ -100,9 +100,15 @@ func (r *Relay) scan(ctx context.Context) (found, more bool, err error) {
 	return workDue || resultsDue, more, nil
 }
 
-// listen turns notices from other processes into scans. Behind a pooler that drops
-// them, polling finds the same rows.
+// listen turns notices from other processes into scans. Behind a pooler they would pile
+// up at whichever client had the session next, so there polling finds the same rows.
 func (r *Relay) listen(ctx context.Context) (bool, error) {
+	if pooling, err := pg.PoolingOf(ctx, r.pool); err != nil {
+		return false, err
+	} else if pooling.Shared {
+		<-ctx.Done()
+		return false, nil
+	}
 	pooled, err := r.pool.Acquire(ctx)
 	if err != nil {
 		return false, err
