@@ -32,7 +32,9 @@ func New(pool *pgxpool.Pool) *Client { return Linked(pool, &handoff.Link{}) }
 func Linked(pool *pgxpool.Pool, link *handoff.Link) *Client {
 	share := max(1, int(pool.Config().MaxConns)/4)
 	c := &Client{pool: pool, link: link, alone: make(chan struct{}, share)}
-	c.shared = batch.New(schemas.MaxBatch, share, c.commit)
+	c.shared = batch.New(schemas.MaxBatch, share, func(submissions []*submission) error {
+		return c.commit(submissions, true) // a deadlock ends at the lock timeout, and each then goes alone
+	})
 	c.lookups = batch.New(schemas.MaxBatch, 1, c.lookUp)
 	return c
 }

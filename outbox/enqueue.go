@@ -89,7 +89,7 @@ func (c *Client) commitAlone(ctx context.Context, s *submission) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		err := c.commit([]*submission{s})
+		err := c.commit([]*submission{s}, false)
 		<-c.alone
 		if !pg.Contended(err) {
 			return err
@@ -105,13 +105,13 @@ func (c *Client) commitAlone(ctx context.Context, s *submission) error {
 const impatient = `set local lock_timeout = '50ms'`
 
 // commit stores submissions in a transaction of Semel's own.
-func (c *Client) commit(submissions []*submission) error {
+func (c *Client) commit(submissions []*submission, hasty bool) error {
 	var rows []*row
 	for _, s := range submissions {
 		rows = append(rows, s.rows...)
 	}
 	ctx, direct := context.Background(), c.link.Direct()
-	err := c.submit(rows, direct, func(statement string, args []any, read func(cursor) error) error {
+	err := c.submit(rows, manner{direct, hasty}, func(statement string, args []any, read func(cursor) error) error {
 		b := pg.Begin()
 		b.Queue(impatient)
 		b.Queue(statement, args...).Query(func(receipts pgx.Rows) error { return read(receipts) })
@@ -152,7 +152,7 @@ func (c *Client) enqueueIn(ctx context.Context, requests []schemas.Request, m mo
 	if err != nil || len(s.rows) == 0 {
 		return s.outcomes, err
 	}
-	if err = c.submit(s.rows, false, query); err == nil {
+	if err = c.submit(s.rows, manner{}, query); err == nil {
 		err = finish(s.rows, func(seqs []int64) (firsts []*record.Record, err error) {
 			err = query(firstsSQL, []any{seqs}, func(rows cursor) error {
 				for rows.Next() {

@@ -9,8 +9,6 @@ import (
 // Most requests are new, and leave semel.submit nothing to work out: they have a key, and
 // neither they nor their tool ask for a lock, a time or a guard. This statement stores
 // those at half its cost, and leaves to it every request that it does not return.
-//
-// Like semel.submit it inserts in id order, so that two batches cannot deadlock.
 const plainSQL = `
 with inserted as (
 	insert into semel.intents (seq, created_at, version, tool, id, %[1]s)
@@ -18,7 +16,7 @@ with inserted as (
 	from semel.tools t, (
 		select nextval('semel.intent_seq') as seq, semel.digest_uuid(semel.digest(tenant, key)) as id, * from (select %[2]s) given) numbered
 	where t.name = $1 and not t.retired and not t.derives
-	order by id, seq
+	%[3]s
 	on conflict (id) do nothing
 	returning seq, id, version, tool, tenant, key, created_at
 ), queued as (
@@ -37,7 +35,12 @@ var copied = [columns]struct{ name, kind string }{
 	colTraceparent: {"traceparent", "text"},
 }
 
-// plainStatements holds plainSQL for each set of columns in use, since each costs time to set up.
+// plainForm picks a form of plainSQL, which leaves out what it can, since each part costs time to set up.
+type plainForm struct {
+	used   [columns]bool
+	sorted bool
+}
+
 var plainStatements sync.Map
 
 func (r *row) plain() bool {
@@ -57,20 +60,20 @@ func (c *Client) allPlain(rows []*row) bool {
 	return !derives
 }
 
-func submitPlain(rows []*row, direct bool, query queryFunc) error {
-	var used [columns]bool
-	args := []any{rows[0].values[colTool], direct}
+func submitPlain(rows []*row, how manner, query queryFunc) error {
+	form := plainForm{sorted: !how.hasty && len(rows) > 1}
+	args := []any{rows[0].values[colTool], how.direct}
 	for n, column := range copied {
 		if column.name == "" {
 			continue
 		} else if values := columnOf(rows, n); values != nil {
-			args, used[n] = append(args, values), true
+			args, form.used[n] = append(args, values), true
 		}
 	}
-	statement, known := plainStatements.Load(used)
+	statement, known := plainStatements.Load(form)
 	if !known {
-		statement = plainStatement(used)
-		plainStatements.Store(used, statement)
+		statement = form.statement()
+		plainStatements.Store(form, statement)
 	}
 	// Of two requests with one key, the first is stored.
 	byKey := make(map[[2]string]*row, len(rows))
@@ -91,13 +94,17 @@ func submitPlain(rows []*row, direct bool, query queryFunc) error {
 	})
 }
 
-func plainStatement(used [columns]bool) string {
+func (f plainForm) statement() string {
 	var names, values []string
 	for n, column := range copied {
-		if used[n] {
+		if f.used[n] {
 			names = append(names, column.name)
 			values = append(values, fmt.Sprintf(`nullif(unnest($%d::text[]), '')::%s as %s`, len(names)+2, column.kind, column.name))
 		}
 	}
-	return fmt.Sprintf(plainSQL, strings.Join(names, ", "), strings.Join(values, ", "))
+	order := ""
+	if f.sorted {
+		order = "order by id, seq"
+	}
+	return fmt.Sprintf(plainSQL, strings.Join(names, ", "), strings.Join(values, ", "), order)
 }

@@ -42,13 +42,21 @@ func (r *receipt) metFirst() bool {
 	return r.outcome == duplicate || r.outcome == string(schemas.CodeKeyConflict)
 }
 
+// manner is how rows are submitted.
+type manner struct {
+	// direct says that the new ones go straight to this process's relay.
+	direct bool
+	// hasty lets them go in as they come, which is cheaper. Otherwise they go in id order, so that two batches cannot deadlock.
+	hasty bool
+}
+
 // submit gives a receipt to each row that has none yet.
-func (c *Client) submit(rows []*row, direct bool, query queryFunc) error {
+func (c *Client) submit(rows []*row, how manner, query queryFunc) error {
 	answered := func(r *row) bool { return r.receipt.outcome != "" }
 	rows = slices.DeleteFunc(slices.Clone(rows), answered)
 	plain := len(rows) > 0 && c.allPlain(rows)
 	if plain {
-		if err := orNone(rows, submitPlain(rows, direct, query)); err != nil {
+		if err := orNone(rows, submitPlain(rows, how, query)); err != nil {
 			return err
 		}
 		rows = slices.DeleteFunc(rows, answered)
@@ -60,7 +68,7 @@ func (c *Client) submit(rows []*row, direct bool, query queryFunc) error {
 	for column := range colExtras + 1 {
 		args = append(args, columnOf(rows, column))
 	}
-	err := orNone(rows, query(submitSQL, append(args, direct), func(receipts cursor) error { return readReceipts(receipts, rows) }))
+	err := orNone(rows, query(submitSQL, append(args, how.direct), func(receipts cursor) error { return readReceipts(receipts, rows) }))
 	if plain && rows[0].receipt.outcome == created {
 		c.deriving.Store(rows[0].values[colTool], true)
 	}
