@@ -5,18 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel-dev/semel/internal/handoff"
-	"github.com/semel-dev/semel/internal/payload"
 	"github.com/semel-dev/semel/internal/pg"
 	"github.com/semel-dev/semel/internal/record"
 	"github.com/semel-dev/semel/schemas"
@@ -81,7 +76,7 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 	changes = slices.Clone(changes)
 	slices.SortStableFunc(changes, func(a, b *change) int { return cmp.Compare(a.before.Seq, b.before.Seq) })
 	changes = slices.CompactFunc(changes, func(a, b *change) bool { return a.before.Seq == b.before.Seq })
-	var cols columns
+	cols := newColumns(len(changes))
 	for _, c := range changes {
 		if err := cols.add(c); err != nil {
 			return err
@@ -123,7 +118,7 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 	}
 
 	admission.Committed()
-	var published []*record.Record
+	published := make([]*record.Record, 0, len(applied))
 	for _, seq := range applied {
 		i, _ := slices.BinarySearch(cols.seqs, seq)
 		after := *changes[i].before
@@ -141,59 +136,4 @@ func (w *Writer) write(ctx context.Context, changes []*change) error {
 		w.link.Relay.Expect()
 	}
 	return nil
-}
-
-// columns holds changes as the arrays that the statements take.
-type columns struct {
-	seqs, finished, moved                []int64
-	revisions, attempts                  []int32
-	states, causes, results, encodings   []string
-	errors, details, memories, witnesses []string
-	truncated, publish                   []bool
-	due, started                         pgtype.FlatArray[pgtype.Timestamptz]
-	weight                               int
-
-	// Of the intents that leave a lock's queue.
-	locks, holders []int64
-	landsBy        pgtype.FlatArray[pgtype.Timestamptz]
-}
-
-func (cols *columns) add(c *change) error {
-	seq, t := c.before.Seq, &c.next
-	cols.seqs, cols.weight = append(cols.seqs, seq), cols.weight+c.weight()
-	if t.State.Final() {
-		cols.finished = append(cols.finished, seq)
-	} else {
-		cols.moved = append(cols.moved, seq)
-	}
-	if c.before.LockID != nil && (t.State.Final() || t.State == schemas.AwaitingApproval) {
-		cols.locks, cols.holders = append(cols.locks, *c.before.LockID), append(cols.holders, seq)
-		cols.landsBy = append(cols.landsBy, nullable(t.Memory.LandsBy))
-	}
-	cols.revisions, cols.attempts = append(cols.revisions, t.Revision), append(cols.attempts, t.Attempts)
-	cols.states, cols.causes = append(cols.states, string(t.State)), append(cols.causes, string(t.Cause))
-	cols.due, cols.started = append(cols.due, nullable(t.Due)), append(cols.started, nullable(t.Ended))
-	cols.results, cols.encodings = append(cols.results, string(t.Result.Value)), append(cols.encodings, string(t.Result.Encoding))
-	cols.truncated, cols.publish = append(cols.truncated, t.Result.Truncated), append(cols.publish, t.Publish)
-	witness := ""
-	if t.Witness != nil {
-		witness = Witness(c.before.Request.Tool, *t.Witness)
-	}
-	cols.witnesses = append(cols.witnesses, witness)
-	return errors.Join(appendJSON(&cols.errors, t.Error), appendJSON(&cols.details, &t.Detail), appendJSON(&cols.memories, &t.Memory))
-}
-
-// Witness labels the committed intents of a tool that were sent to one target.
-func Witness(tool string, target int32) string { return tool + " " + strconv.Itoa(int(target)) }
-
-func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()} }
-
-// appendJSON appends "" for a value with nothing in it, which is stored as NULL.
-func appendJSON[T any](column *[]string, value *T) (err error) {
-	var encoded []byte
-	if value != nil && !reflect.ValueOf(value).Elem().IsZero() {
-		encoded, err = json.Marshal(value, payload.Lenient)
-	}
-	*column = append(*column, string(encoded))
-	return err
 }
