@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -90,7 +90,7 @@ func (s *servers) measure(ctx context.Context, p peer, w workload) ([]figure, er
 	if err := p.start(ctx, t); err != nil {
 		return nil, err
 	}
-	debug.FreeOSMemory()
+	runtime.GC()
 	if *queries {
 		defer printQueries(ctx, s.admin)
 	}

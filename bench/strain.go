@@ -196,11 +196,11 @@ select seq, now(), now(), 3, 1, 'committed', false, 'attempt_succeeded', $3 from
 }
 
 func idle(ctx context.Context, t *trial) ([]figure, error) {
-	const span = 30 * time.Second
+	const span = 20 * time.Second
 	if _, err := bulk(ctx, t); err != nil {
 		return nil, err
 	}
-	time.Sleep(5 * time.Second)
+	time.Sleep(3 * time.Second)
 	spent := watchCPU()
 	time.Sleep(span)
 	ours, postgres := spent()

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -39,6 +40,7 @@ func watchCPU() (spent func() (ours, postgres float64)) {
 // withMemory adds to a measurement the most that this process had resident.
 func withMemory(run measurement) measurement {
 	return func(ctx context.Context, t *trial) ([]figure, error) {
+		debug.FreeOSMemory()
 		self, _ := procfs.Self()
 		finished, peak := make(chan struct{}), make(chan int)
 		go func() {
