@@ -103,12 +103,13 @@ func signIn(ctx context.Context, t *trial) (page func(path string) error, err er
 		return nil, err
 	}
 	defer response.Body.Close()
+	session := response.Cookies()
 	return func(path string) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, t.server.URL+"/console/"+path, nil)
 		if err != nil {
 			return err
 		}
-		for _, cookie := range response.Cookies() {
+		for _, cookie := range session {
 			request.AddCookie(cookie)
 		}
 		return send(web, request)
