@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/semel-dev/semel/internal/embedded"
 )
 
 // process is a child that can be killed and started again.
@@ -102,18 +102,7 @@ func send(ctx context.Context, method, url string, body io.Reader) (status int, 
 	return response.StatusCode, answer, err
 }
 
-// Ports are below those that the kernel gives to outgoing connections, so that none is taken while its owner is down.
-var lastPort = 12_000 + rand.IntN(180)*100
-
 func freeAddress() string {
-	for {
-		lastPort++
-		address := fmt.Sprint("127.0.0.1:", lastPort)
-		if listener, err := net.Listen("tcp", address); err != nil && lastPort < 32_000 {
-			continue
-		} else if err == nil {
-			_ = listener.Close()
-		}
-		return address
-	}
+	address, _ := embedded.FreeAddress() // whoever listens there reports the same error
+	return address
 }

@@ -261,7 +261,7 @@ func testChart(t *testing.T, i image) {
 	Equal(t, "Postgres saw only the client's certificate", Value[bool](t, pool, `select bool_and(client_dn is not distinct from '/CN=client')
 		from pg_stat_ssl join pg_stat_activity using (pid) where datname = current_database() and application_name = 'semel'`), true)
 	for _, s := range cluster {
-		Eventually(t, "both streams on "+s.Name(), func() bool { return Must(s.Jsz(nil))(t).Streams == 2 })
+		Eventually(t, "the streams of work, results and marks on "+s.Name(), func() bool { return Must(s.Jsz(nil))(t).Streams == 3 })
 	}
 }
 
@@ -302,7 +302,7 @@ func securePostgres(t *testing.T, own, client map[string]string) (string, *pgxpo
 
 func secureNATS(t *testing.T, own, client map[string]string) (cluster []*server.Server) {
 	pair := Must(tls.X509KeyPair([]byte(own["tls.crt"]), []byte(own["tls.key"])))(t)
-	seed := Must(url.Parse("nats://" + freeAddress(t)))(t)
+	seed := Must(url.Parse("nats://" + Must(embedded.FreeAddress())(t)))(t)
 	for n := range 3 {
 		options := &server.Options{
 			ServerName: fmt.Sprint("nats-", n), JetStream: true, Routes: []*url.URL{seed}, TLSVerify: true, TLSTimeout: Patience.Seconds(),

@@ -4,7 +4,6 @@ package deploy_test
 
 import (
 	"bytes"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -83,12 +82,6 @@ func write(t *testing.T, path, text string) string {
 	Equal(t, "make a directory", os.MkdirAll(filepath.Dir(path), 0o700), nil)
 	Equal(t, "write", os.WriteFile(path, []byte(text), 0o600), nil)
 	return path
-}
-
-func freeAddress(t *testing.T) string {
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 type process struct {

@@ -14,15 +14,15 @@ import (
 
 	"github.com/semel-dev/semel"
 	"github.com/semel-dev/semel/consumers"
+	"github.com/semel-dev/semel/internal/embedded"
 	. "github.com/semel-dev/semel/internal/testenv"
 )
 
 // bounce starts a PgBouncer that keeps no prepared statements, and returns the database's URL through it.
 func bounce(t *testing.T, databaseURL, poolMode string, sessions int) string {
 	t.Helper()
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	address, direct := listener.Addr().(*net.TCPAddr), Must(url.Parse(databaseURL))(t)
-	Equal(t, "free the port", listener.Close(), nil)
+	address := Must(net.ResolveTCPAddr("tcp", Must(embedded.FreeAddress())(t)))(t)
+	direct := Must(url.Parse(databaseURL))(t)
 	password, _ := direct.User.Password()
 	settings := fmt.Sprintf(`[databases]
 * = host=%s port=%s user=%s password=%s

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -138,17 +137,13 @@ func (a *address) password() string {
 }
 
 // freePort keeps the stored port if it is free, and stores another if not.
-func (a *address) freePort() (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:"+a.Port())
-	if err != nil {
-		if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+func (a *address) freePort() (_ int, err error) {
+	if a.Port() == "0" || tryListen("127.0.0.1:"+a.Port()) != nil {
+		if a.Host, err = FreeAddress(); err != nil {
+			return 0, err
+		} else if err := writePrivate(a.file, a.String(), os.Rename); err != nil {
 			return 0, err
 		}
 	}
-	port := listener.Addr().(*net.TCPAddr).Port
-	if err := listener.Close(); err != nil || a.Port() == strconv.Itoa(port) {
-		return port, err
-	}
-	a.Host = listener.Addr().String()
-	return port, writePrivate(a.file, a.String(), os.Rename)
+	return strconv.Atoi(a.Port())
 }
