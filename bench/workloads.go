@@ -34,6 +34,7 @@ var comparedWorkloads = []workload{
 	{name: "single", size: 50_000, run: throughput(64, 1, newRefund, direct), systems: peers},
 	{name: "bulk", size: 100_000, run: bulk, systems: peers[:2]}, // DBOS has no batch call
 	{name: "tx", size: 30_000, run: throughput(64, 1, newRefund, inTransaction), systems: peers},
+	{name: "tx-floor", size: 30_000, run: throughput(64, 1, newRefund, inTransaction), systems: alone(startBareTable)},
 	{name: "latency", size: 100, run: latency, systems: peers},
 	{name: "large", size: 1_000, run: throughput(8, 1, large, direct), systems: peers},
 	{name: "largest", size: 100, run: throughput(8, 1, largest, direct), systems: peers},
@@ -77,6 +78,18 @@ func direct(ctx context.Context, t *trial, batch []refund) error { return t.enqu
 
 func inTransaction(ctx context.Context, t *trial, batch []refund) error {
 	return pgx.BeginFunc(ctx, t.pool, func(tx pgx.Tx) error { return t.enqueueTx(ctx, tx, batch[0]) })
+}
+
+// startBareTable is what no queue can beat: one insert under a unique key, and nothing that reads it.
+func startBareTable(ctx context.Context, t *trial) error {
+	t.enqueueTx = func(ctx context.Context, tx pgx.Tx, args refund) error {
+		_, err := tx.Exec(ctx, `insert into bare values ($1, $2)`, args.Key, args)
+		t.tool(args)
+		t.finished()
+		return err
+	}
+	_, err := t.pool.Exec(ctx, `create table bare (key text primary key, args json)`)
+	return err
 }
 
 // share splits intents among callers, perCall at a time.

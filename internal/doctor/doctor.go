@@ -145,6 +145,6 @@ func (d *Doctor) broker(ctx context.Context, f *findings) {
 		level = schemas.LevelNote
 	}
 	f.check("streams", single != nil, level, "the streams are replicated",
-		strings.Join(single, " and ")+": one replica, or in memory. If that server is lost, work and results stop until they are refilled from the ledger",
+		strings.Join(single, ", ")+": one replica, or in memory. If that server is lost, work and results stop until they are refilled from the ledger",
 		"run a NATS cluster, with --stream-replicas 3")
 }
