@@ -11,21 +11,21 @@ import (
 // those at half its cost, and leaves to it every request that it does not return.
 const plainSQL = `
 with inserted as (
-	insert into semel.intents (seq, created_at, version, tool, id, %[1]s)
-	select seq, statement_timestamp(), t.version, t.name, id, %[1]s
-	from semel.tools t, (
-		select nextval('semel.intent_seq') as seq, semel.digest_uuid(semel.digest(tenant, key)) as id, * from (select %[2]s) given) numbered
-	where t.name = $1 and not t.retired and not t.derives
-	%[3]s
+	insert into semel.intents (seq, id, created_at, version, tool, %s)
+	%s
 	on conflict (id) do nothing
 	returning seq, id, version, tool, tenant, key, created_at
 ), queued as (
 	insert into semel.outbox (seq, version, tool, state, revision, attempts, dispatch, due, sent_at)
 	select seq, version, tool, 'pending', 1, 0, 1, case when not $2::bool then created_at end, case when $2 then created_at end from inserted
 ), unsealed as (
-	insert into semel.unsealed (kind, intents) select 1, array_agg(seq) from inserted having count(*) > 0
+	insert into semel.unsealed (kind, intents) %s
 )
 select tenant, key, seq, id::text, version, created_at from inserted`
+
+const numberedSQL = `select nextval('semel.intent_seq') as seq, semel.digest_uuid(semel.digest(tenant, key)) as id,
+	statement_timestamp(), t.version, t.name, given.*
+from semel.tools t, (select %s) given where t.name = $1 and not t.retired and not t.derives`
 
 // copied are the columns of semel.intents that take a value as it is, and their types.
 var copied = [columns]struct{ name, kind string }{
@@ -37,8 +37,8 @@ var copied = [columns]struct{ name, kind string }{
 
 // plainForm picks a form of plainSQL, which leaves out what it can, since each part costs time to set up.
 type plainForm struct {
-	used   [columns]bool
-	sorted bool
+	used           [columns]bool
+	single, sorted bool
 }
 
 var plainStatements sync.Map
@@ -61,12 +61,14 @@ func (c *Client) allPlain(rows []*row) bool {
 }
 
 func submitPlain(rows []*row, how manner, query queryFunc) error {
-	form := plainForm{sorted: !how.hasty && len(rows) > 1}
+	form := plainForm{single: len(rows) == 1, sorted: !how.hasty && len(rows) > 1}
 	args := []any{rows[0].values[colTool], how.direct}
 	for n, column := range copied {
 		if column.name == "" {
 			continue
-		} else if values := columnOf(rows, n); values != nil {
+		} else if values := columnOf(rows, n); values != nil && form.single {
+			args, form.used[n] = append(args, values[0]), true
+		} else if values != nil {
 			args, form.used[n] = append(args, values), true
 		}
 	}
@@ -95,16 +97,20 @@ func submitPlain(rows []*row, how manner, query queryFunc) error {
 }
 
 func (f plainForm) statement() string {
+	value, unsealed := `nullif(unnest($%d::text[]), '')::%s as %s`, `select 1, array_agg(seq) from inserted having count(*) > 0`
+	if f.single {
+		value, unsealed = `$%d::%s as %s`, `select 1, array[seq] from inserted`
+	}
 	var names, values []string
 	for n, column := range copied {
 		if f.used[n] {
 			names = append(names, column.name)
-			values = append(values, fmt.Sprintf(`nullif(unnest($%d::text[]), '')::%s as %s`, len(names)+2, column.kind, column.name))
+			values = append(values, fmt.Sprintf(value, len(names)+2, column.kind, column.name))
 		}
 	}
-	order := ""
+	numbered := fmt.Sprintf(numberedSQL, strings.Join(values, ", "))
 	if f.sorted {
-		order = "order by id, seq"
+		numbered = `select * from (` + numbered + ` offset 0) numbered order by id, seq`
 	}
-	return fmt.Sprintf(plainSQL, strings.Join(names, ", "), strings.Join(values, ", "), order)
+	return fmt.Sprintf(plainSQL, strings.Join(names, ", "), numbered, unsealed)
 }
