@@ -92,6 +92,8 @@ func TestARestoredDatabaseRunsNothingTwice(t *testing.T) {
 			Eventually(t, "the cancel", func() bool { return w.Order(canceled, "cancel", ``).State == schemas.Canceled })
 			Contains(t, w.Get("/metrics").Raw, "semel_database_rewound 1")
 			Contains(t, w.Get("/v1/doctor").Raw, `"check":"rewind","level":"danger"`)
+			console := signIn(t, w.Client)
+			Eventually(t, "the console's warning", func() bool { return strings.Contains(console.get("").Text, "all calls are held") })
 			for _, grant := range []string{`"role":"approver","all_tenants":true`, `"role":"admin","tenant":"acme"`} {
 				other, _ := w.token("other", grant)
 				Equal(t, grant, other.Post("/v1/recover", `{}`).HTTP, 403)
@@ -106,6 +108,7 @@ func TestARestoredDatabaseRunsNothingTwice(t *testing.T) {
 			w.wantCalls(9)
 
 			Contains(t, w.recover(`{"reason":"last night's backup"}`).Raw, counts...)
+			lacks(t, console.get("").Text, "all calls are held")
 			Equal(t, "a second recovery", w.recover(``).Code, schemas.CodeWrongState)
 			for _, id := range []string{ids["unsafe"], ids["forgetful"], ids["approved"], canceled, lost} {
 				Equal(t, "the cause", w.Await(id, schemas.Unknown).Error.Code, schemas.FailureRewound)

@@ -48,6 +48,7 @@ type total struct {
 }
 
 type overviewPage struct {
+	Rewind        *schemas.Rewind
 	Tools         []schemas.ToolInfo
 	Tiles, Stages []stage
 	Period        string
@@ -77,6 +78,7 @@ func (v *visit) overview() error {
 	if p.Tools, err = v.session.Tools(v.ctx); err != nil {
 		return err
 	}
+	p.Rewind = status.Rewind
 	const mostUrgent = 4
 	p.Charts, p.Groups = charts(history, periods[p.Period], time.Now()), listed(groups, "", mostUrgent)
 	for _, s := range status.Stages {
