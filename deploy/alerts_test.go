@@ -61,7 +61,11 @@ global: {scrape_interval: 5s, evaluation_interval: 2s}
 rule_files: [%q]
 scrape_configs: [{job_name: semel, file_sd_configs: [{files: [%q]}]}]`, Must(filepath.Abs(rulesFile))(t), targets))
 	w.prometheus = "http://" + launch(t, exec.Command("prometheus", "--config.file", config, "--storage.tsdb.path", filepath.Join(root, "tsdb"),
-		"--web.listen-address", "127.0.0.1:0"), `(?s)Listening on.*?address=(127\.0\.0\.1:\d+).*Server is ready`).URL
+		"--web.listen-address", "127.0.0.1:0"), `Listening on.*address=(127\.0\.0\.1:\d+)`).URL
+	Eventually(t, "Prometheus to be ready", func() bool {
+		status, _ := fetch(http.DefaultClient, w.prometheus+"/-/ready")
+		return status == http.StatusOK
+	})
 	w.await(fmt.Sprintf("count(semel_role) == %d unless on () ALERTS", len(app.Roles)))
 	return w
 }
