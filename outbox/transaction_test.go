@@ -1,10 +1,12 @@
 package outbox_test
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -13,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	. "github.com/semel-dev/semel/internal/testenv"
+	"github.com/semel-dev/semel/outbox"
 	"github.com/semel-dev/semel/schemas"
 )
 
@@ -106,23 +109,43 @@ func TestConcurrentEnqueuesShareCommits(t *testing.T) {
 
 func TestBatchesWithTheSameKeysInOppositeOrderDoNotDeadlock(t *testing.T) {
 	l := newLedger(t)
-	for round := range 5 {
-		var callers errgroup.Group
-		for _, step := range []int{1, -1} {
+	type enqueue func([]schemas.Request) ([]outbox.Outcome, error)
+	inCallers := func(requests []schemas.Request) (outcomes []outbox.Outcome, err error) {
+		err = pgx.BeginFunc(t.Context(), l.pool, func(tx pgx.Tx) error {
+			outcomes, err = l.EnqueueBatchTx(t.Context(), tx, requests)
+			return err
+		})
+		return outcomes, err
+	}
+	// A client of its own, like another process, shares no batch with the other side.
+	inSemels := func(requests []schemas.Request) ([]outbox.Outcome, error) {
+		return outbox.New(l.pool).EnqueueBatch(t.Context(), requests)
+	}
+	pairs := [][2]enqueue{{inCallers, inCallers}, {inCallers, inSemels}, {inSemels, inSemels}}
+	for round := range 5 * len(pairs) {
+		var (
+			callers errgroup.Group
+			fresh   atomic.Int32
+		)
+		for side, step := range []int{1, -1} {
 			callers.Go(func() error {
 				requests := make([]schemas.Request, 501)
 				for i := range requests {
 					requests[i] = request(fmt.Sprint(round, "/", (i-250)*step), `{}`)
 				}
-				return pgx.BeginFunc(t.Context(), l.pool, func(tx pgx.Tx) error {
-					_, err := l.EnqueueBatchTx(t.Context(), tx, requests)
-					return err
-				})
+				outcomes, err := pairs[round%len(pairs)][side](requests)
+				for _, outcome := range outcomes {
+					if err = cmp.Or(err, outcome.Err); !outcome.Intent.Duplicate {
+						fresh.Add(1)
+					}
+				}
+				return err
 			})
 		}
 		Equal(t, "error", callers.Wait(), nil)
+		Equal(t, "answers that are no duplicate", fresh.Load(), 501)
 	}
-	Equal(t, "intents", l.stored(), 5*501)
+	Equal(t, "intents", l.stored(), 5*len(pairs)*501)
 }
 
 // viaSQL returns semel.enqueue's state and duplicate, or its SQLSTATE and message.
